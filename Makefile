@@ -1,0 +1,53 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+# A strict editable install links each file, so a new file needs a new install.
+SOURCES := $(shell find runtime actors supervisors -name '*.py' | sort | cksum | cut -d' ' -f1)
+INSTALL := $(BIN)/pip install -q --disable-pip-version-check --config-settings editable_mode=strict
+INSTALLED := $(VENV)/installed-$(SOURCES)
+
+.PHONY: demo dev test lint package bench clean
+
+demo: $(INSTALLED)
+	@$(BIN)/heeler demo
+
+dev: $(INSTALLED)-dev
+
+test: dev
+	$(BIN)/pytest $(ARGS)
+
+lint: dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+package: dev
+	PYTHON=$(BIN)/python bash .ci/try-package
+
+bench: .venv-bench/peers
+	.venv-bench/bin/pip install -q --disable-pip-version-check --no-deps --force-reinstall .
+	.venv-bench/bin/python -m benchmarks $(ARGS)
+
+clean:
+	rm -rf .venv* build dist *.egg-info
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(INSTALLED): pyproject.toml | $(BIN)/pip
+	@echo "Installing Heeler into $(VENV) ..."
+	@rm -f $(VENV)/installed-*
+	@$(INSTALL) --no-compile -e .
+	@touch $@
+
+$(INSTALLED)-dev: pyproject.toml | $(BIN)/pip
+	@rm -f $(VENV)/installed-*
+	$(INSTALL) -e '.[dev]'
+	@touch $(INSTALLED) $@
+
+.venv-bench/peers: pyproject.toml benchmarks/requirements.txt
+	$(PYTHON) -m venv .venv-bench
+	.venv-bench/bin/pip install -q --disable-pip-version-check . -r benchmarks/requirements.txt
+	@touch $@

@@ -1,0 +1,39 @@
+"""Checks for options, with errors that say what was expected and what was given."""
+
+from collections.abc import Collection
+from math import inf
+
+
+def nearest(given: object, choices: Collection[str]) -> str:
+    """A sentence that suggests the closest choice, or nothing."""
+    from difflib import get_close_matches
+
+    close = get_close_matches(str(given), choices, n=1)
+    return f" Did you mean {close[0]!r}?" if close else ""
+
+
+def check_choice(name: str, given: object, choices: Collection[str]) -> None:
+    if given not in choices:
+        expected = ", ".join(map(repr, choices))
+        raise ValueError(
+            f"{name} must be one of {expected}; got {given!r}.{nearest(given, choices)}"
+        )
+
+
+def check_seconds(name: str, given: object, *, optional: bool = False, zero: bool = False) -> None:
+    if given is None and optional:
+        return
+    if not isinstance(given, (int, float)) or isinstance(given, bool):
+        raise TypeError(f"{name} must be a number of seconds; got {given!r}.")
+    if not (0 < given < inf or (zero and given == 0)):
+        least = "0 or more" if zero else "above 0"
+        raise ValueError(f"{name} must be a finite number of seconds, {least}; got {given!r}.")
+
+
+def check_count(name: str, given: object, *, least: int = 1, optional: bool = False) -> None:
+    if given is None and optional:
+        return
+    if type(given) is not int:
+        raise TypeError(f"{name} must be a whole number; got {given!r}.")
+    if given < least:
+        raise ValueError(f"{name} must be at least {least}; got {given}.")

@@ -1,0 +1,46 @@
+"""Describes a program to launch."""
+
+import os
+from collections.abc import Mapping, Sequence
+
+from heeler.supervisors.processes.orders import Launch
+from heeler.supervisors.timing import GRACE
+
+PathLike = str | os.PathLike[str]
+
+# What programs need to run, and where nobody keeps a secret.
+_INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "TMPDIR")
+
+
+def check_argv(argv: Sequence[PathLike]) -> None:
+    if isinstance(argv, (str, bytes)):
+        raise TypeError(
+            f"argv must be a list such as ['ls', '-l'], since no shell splits it; got {argv!r}."
+        )
+    if not argv or not all(isinstance(part, (str, os.PathLike)) for part in argv):
+        raise TypeError(f"argv must be a non-empty list of strings; got {argv!r}.")
+
+
+def describe_program(
+    argv: Sequence[PathLike],
+    *,
+    cwd: PathLike | None = None,
+    env: Mapping[str, str] | None = None,
+    timeout: float | None = None,
+    grace: float = GRACE,
+    memory: int | None = None,
+    cpu: float | None = None,
+) -> Launch:
+    """`env` adds to a clean environment: the host's API keys are not passed on."""
+    check_argv(argv)
+    variables = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+    variables.update(env or {})
+    return Launch(
+        argv=tuple(map(os.fsencode, argv)),
+        cwd=os.fsencode(os.path.abspath(cwd or ".")),
+        env={os.fsencode(name): os.fsencode(value) for name, value in variables.items()},
+        timeout=timeout,
+        grace=grace,
+        memory=memory,
+        cpu=cpu,
+    )

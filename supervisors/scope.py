@@ -1,0 +1,253 @@
+"""The registry of everything that one piece of work started."""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, Literal, Protocol, TypeVar
+
+import msgspec
+
+from heeler.supervisors.timing import clock_of, wait_until
+
+T = TypeVar("T")
+
+CONFIRM = 5.0
+"""Seconds to wait for the kernel to take down a process that was sent SIGKILL."""
+
+_current: ContextVar["Scope | None"] = ContextVar("heeler_scope", default=None)
+
+
+class ScopeClosed(RuntimeError):
+    """Work that has been stopped tried to start more."""
+
+    def __init__(self) -> None:
+        super().__init__("This work has been stopped, and can start nothing more.")
+
+
+class Stoppable(Protocol):
+    """A process or thread, as far as a scope needs to know it."""
+
+    @property
+    def kind(self) -> Literal["process", "thread"]: ...
+
+    @property
+    def ended(self) -> asyncio.Future[Any]: ...
+
+    def stop(self, grace: float) -> None: ...
+
+
+class Leftover(msgspec.Struct, frozen=True):
+    """Something that was told to stop and is still there."""
+
+    kind: Literal["task", "process", "thread"]
+    description: str
+    ended: asyncio.Future[Any]
+
+
+class Scope:
+    """Owns tasks, timers, processes and threads, and ends them together.
+
+    The lead task is the work itself. Everything else was started by it or on its behalf.
+    """
+
+    __slots__ = (
+        "_loop",
+        "_members",
+        "_on_error",
+        "_tasks",
+        "_timers",
+        "closed",
+        "lead",
+        "package",
+    )
+
+    def __init__(
+        self,
+        loop: asyncio.AbstractEventLoop,
+        on_error: Callable[[BaseException], object],
+        package: str = "",
+    ) -> None:
+        self._loop = loop
+        self._on_error: Callable[[BaseException], object] | None = on_error
+        # Made on first use: most scopes stay empty, and there can be 100,000 of them.
+        self._tasks: set[asyncio.Task[Any]] | None = None
+        self._members: dict[asyncio.Future[Any], Stoppable] | None = None
+        self._timers: set[asyncio.TimerHandle] | None = None
+        self.lead: asyncio.Task[Any] | None = None
+        self.package = package
+        """Counts as user code even when it is installed as a library."""
+        self.closed = False
+
+    @property
+    def empty(self) -> bool:
+        """Whether nothing but the lead task can be running."""
+        return not (self._tasks or self._members)
+
+    def owns(self, task: asyncio.Task[Any] | None) -> bool:
+        return task is not None and (task is self.lead or task in (self._tasks or ()))
+
+    def enter(self) -> None:
+        """Called by the lead task, so that what it creates is adopted."""
+        _current.set(self)
+
+    def spawn(self, work: Coroutine[Any, Any, T], *, name: str | None = None) -> asyncio.Task[T]:
+        """Start a task whose failure is the failure of the scope's owner."""
+        if self.closed:
+            work.close()
+            raise ScopeClosed
+        # Not `create_task`: a host's task factory may run tasks eagerly.
+        task = asyncio.Task(work, loop=self._loop, name=name)
+        self._register(task, self._spawned_ended)
+        return task
+
+    def adopt(self, task: asyncio.Task[Any]) -> None:
+        """Own a task that someone else created. Its result and errors stay theirs."""
+        if self.closed:
+            task.cancel()
+        else:
+            self._register(task, self._forget)
+
+    def hold(self, member: Stoppable) -> None:
+        """Own a process or thread until it ends or is released."""
+        if self.closed:
+            member.stop(0)
+            raise ScopeClosed
+        if self._members is None:
+            self._members = {}
+        self._members[member.ended] = member
+        member.ended.add_done_callback(self._member_ended)
+
+    def release(self, member: Stoppable) -> None:
+        member.ended.remove_done_callback(self._member_ended)
+        self._member_ended(member.ended)
+
+    def call_later(self, delay: float, callback: Callable[[], object]) -> Callable[[], None]:
+        """Start a timer that ends with the scope. Returns a function that cancels it."""
+        if self.closed:
+            raise ScopeClosed
+        if self._timers is None:
+            self._timers = set()
+        timers = self._timers
+
+        def cancel() -> None:
+            timers.discard(handle)
+            handle.cancel()
+
+        def fire() -> None:
+            timers.discard(handle)
+            callback()
+
+        handle = self._loop.call_later(delay, fire)
+        timers.add(handle)
+        return cancel
+
+    async def join(self) -> None:
+        """Wait until the tasks have ended by themselves, and those that they started."""
+        while self._tasks:
+            await asyncio.wait(self._tasks)
+
+    async def close(self, grace: float, *, by: float | None = None) -> list[Leftover]:
+        """Stop everything, and return what would not stop. Never waits past `by`.
+
+        The lead task is cancelled first and alone, because it may need its children to clean up:
+        cancelling all at once loses pooled connections.
+        """
+        clock = clock_of(self._loop)
+        began = clock()
+        by = began + grace + CONFIRM if by is None else by
+        told = set((self._members or {}).values())
+        for member in told:
+            member.stop(grace)
+        lead = [self.lead] if self.lead and self.lead is not asyncio.current_task() else []
+        for task in lead:
+            task.cancel()
+        await wait_until(min(began + grace, by), lead)
+
+        # If the lead used up the grace, the rest still need a moment to see their cancellation.
+        until = min(max(began + grace, clock() + grace / 4), by)
+        while tasks := [task for task in self._tasks or () if not task.done()]:
+            for task in tasks:
+                task.cancel()
+            await wait_until(until, tasks)
+            if clock() >= until or not any(task.done() for task in tasks):
+                break
+
+        self.seal()
+        members = list((self._members or {}).values())
+        for member in set(members) - told:
+            member.stop(max(began + grace - clock(), 0))
+        await wait_until(until, [member.ended for member in members])
+        await wait_until(by, [member.ended for member in members if member.kind == "process"])
+
+        stubborn = [task for task in (*lead, *(self._tasks or ())) if not task.done()]
+        for task in stubborn:
+            self._register(task, self._forget)  # still a member, so what it starts is refused
+            task.cancel()
+        return [Leftover("task", _describe(task), task) for task in stubborn] + [
+            Leftover(member.kind, str(member), member.ended)
+            for member in members
+            if not member.ended.done()
+        ]
+
+    def seal(self) -> None:
+        """Refuse new work and drop the timers. Enough to end a scope that is `empty`."""
+        self.closed = True
+        self.lead = self._on_error = None
+        while self._timers:
+            self._timers.pop().cancel()
+
+    def _register(
+        self, task: asyncio.Task[Any], on_done: Callable[[asyncio.Task[Any]], None]
+    ) -> None:
+        if self._tasks is None:
+            self._tasks = set()
+        self._tasks.add(task)
+        task.add_done_callback(on_done)
+
+    def _forget(self, task: asyncio.Task[Any]) -> None:
+        if self._tasks:
+            self._tasks.discard(task)
+
+    def _member_ended(self, ended: asyncio.Future[Any]) -> None:
+        if self._members:
+            self._members.pop(ended, None)
+
+    def _spawned_ended(self, task: asyncio.Task[Any]) -> None:
+        self._forget(task)
+        if self._on_error and not task.cancelled() and (error := task.exception()):
+            self._on_error(error)
+
+
+def owning_scope() -> Scope | None:
+    """The scope that the running task belongs to.
+
+    A library's background task inherits the variable from the call that happened to start it,
+    so the variable alone proves nothing.
+    """
+    scope = _current.get()
+    if scope is None or asyncio._get_running_loop() is not scope._loop:
+        return None
+    return scope if scope.owns(asyncio.current_task()) else None
+
+
+@contextmanager
+def detached() -> Iterator[None]:
+    """Tasks and processes started inside this block outlive the call or actor that starts them."""
+    token = _current.set(None)
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
+def _describe(task: asyncio.Task[Any]) -> str:
+    """Name a task by the innermost place outside asyncio where it waits."""
+    place = task.get_name()
+    step: Any = task.get_coro()
+    while frame := getattr(step, "cr_frame", None):
+        if not frame.f_globals.get("__name__", "").startswith("asyncio"):
+            code = frame.f_code
+            place = f"{code.co_qualname} ({code.co_filename}:{frame.f_lineno})"
+        step = step.cr_await
+    return f"coroutine {place} ignored its cancellation"

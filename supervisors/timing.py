@@ -1,0 +1,89 @@
+"""The clock, a cheap alarm, and back-off."""
+
+import asyncio
+import random
+import time
+from collections.abc import Callable, Collection
+from math import inf
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+Clock = Callable[[], float]
+
+GRACE = 0.25
+"""Seconds between telling work to stop and forcing or abandoning it."""
+
+
+def clock_of(loop: asyncio.AbstractEventLoop) -> Clock:
+    """The clock that the loop's timers follow, be it real or virtual.
+
+    uvloop's own `time()` counts whole milliseconds, and asyncio's is a slower way to this one.
+    """
+    kind = type(loop)
+    real = kind.time is asyncio.BaseEventLoop.time or kind.__module__.startswith("uvloop")
+    return time.monotonic if real else loop.time
+
+
+def on_virtual_time(loop: asyncio.AbstractEventLoop) -> bool:
+    return clock_of(loop) is not time.monotonic and abs(loop.time() - time.monotonic()) > 1
+
+
+def backoff(failures: int, *, first: float, longest: float) -> float:
+    """The wait after this many failures in a row: doubled each time, plus up to 30% jitter."""
+    return min(first * 2.0 ** min(failures - 1, 32), longest) * random.uniform(1.0, 1.3)
+
+
+def wake(waiter: asyncio.Future[None] | None) -> None:
+    """Resolve a future unless its waiter has gone."""
+    if waiter is not None and not waiter.done():
+        waiter.set_result(None)
+
+
+def resolve(future: asyncio.Future[T], value: T) -> None:
+    """Give a future its value unless its waiter has gone."""
+    if not future.done():
+        future.set_result(value)
+
+
+async def wait_until(when: float, futures: Collection[asyncio.Future[Any]]) -> None:
+    """Wait for all the futures, but not past `when`. None of them is ever cancelled."""
+    if pending := [future for future in futures if not future.done()]:
+        left = when - clock_of(asyncio.get_running_loop())()
+        await asyncio.wait(pending, timeout=None if left == inf else max(left, 0))
+
+
+class Alarm:
+    """A timer for deadlines that seldom fire: moving it later or clearing it costs nothing."""
+
+    __slots__ = ("_armed_for", "_handle", "_loop", "_ring", "when")
+
+    def __init__(self, loop: asyncio.AbstractEventLoop, ring: Callable[[], object]) -> None:
+        self._loop = loop
+        self._ring: Callable[[], object] | None = ring
+        self._handle: asyncio.TimerHandle | None = None
+        self._armed_for = inf
+        self.when = inf
+
+    def set(self, when: float) -> None:
+        self.when = when
+        if when < self._armed_for:
+            if self._handle is not None:
+                self._handle.cancel()
+            self._armed_for = when
+            self._handle = self._loop.call_at(when, self._check)
+
+    def close(self) -> None:
+        if self._handle is not None:
+            self._handle.cancel()
+        self._handle = self._ring = None
+        self._armed_for = -inf
+
+    def _check(self) -> None:
+        due = self.when <= self._armed_for
+        self._handle, self._armed_for = None, inf
+        if not due:
+            self.set(self.when)
+        elif self._ring is not None:
+            self.when = inf
+            self._ring()
