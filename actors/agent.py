@@ -1,0 +1,54 @@
+"""Declares an agent."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+from heeler.actors.limits import Limits
+from heeler.actors.model import Model
+from heeler.actors.text import clean
+from heeler.actors.tool import BaseTool, Tool
+
+
+@dataclass(frozen=True, eq=False)
+class Agent:
+    """A model, its instructions, its tools and its limits. It holds no state."""
+
+    name: str
+    _: KW_ONLY
+    model: Model
+    instructions: str = ""
+    tools: Sequence[BaseTool] = ()
+    limits: Limits = field(default_factory=Limits)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not self.name or clean(self.name) != self.name:
+            raise TypeError(f"An agent's name must be a non-empty string; got {self.name!r}.")
+        if not hasattr(self.model, "connect"):
+            raise TypeError(
+                f"model must be a model object such as OpenAIChat('name'); got {self.model!r}."
+            )
+        if not isinstance(self.instructions, str):
+            raise TypeError(f"instructions must be a string; got {self.instructions!r}.")
+        if not isinstance(self.limits, Limits):
+            raise TypeError(f"limits must be a heeler.Limits; got {self.limits!r}.")
+        object.__setattr__(self, "tools", tuple(self.tools))
+        names = set()
+        for tool in self.tools:
+            check_tool(tool)
+            if tool.name in names:
+                raise ValueError(f"Agent {self.name!r} has two tools named {tool.name!r}.")
+            names.add(tool.name)
+
+    def replace(self, **changes: Any) -> "Agent":
+        """A copy with some fields changed, such as a scripted model for a test."""
+        return dataclasses.replace(self, **changes)
+
+
+def check_tool(tool: object) -> None:
+    if not isinstance(tool, BaseTool):
+        name = getattr(tool, "__name__", tool)
+        raise TypeError(f'{name!r} is not a tool. Declare it with @tool(effect="...").')
+    if isinstance(tool, Tool):
+        tool.check_host_state()

@@ -1,0 +1,97 @@
+"""A task's time: what is left, and what fits in it. Pure: time is passed in."""
+
+from collections import deque
+from math import inf
+
+from heeler.actors.limits import Limits
+from heeler.supervisors.timing import GRACE, backoff
+
+_RECENT = 60.0
+"""Seconds for which a sample counts. Without an end, one slow spell could bar a call for ever."""
+
+
+class Pace:
+    """How long the recent answers of one tool or model took."""
+
+    __slots__ = ("_samples", "slowest")
+
+    def __init__(self) -> None:
+        self._samples: deque[tuple[float, float]] = deque(maxlen=15)
+        self.slowest = 0.0
+        """Of all time: a bound on the median that is cheap to check."""
+
+    def record(self, now: float, seconds: float) -> None:
+        self._samples.append((now, seconds))
+        if seconds > self.slowest:
+            self.slowest = seconds
+
+    def median(self, now: float) -> float:
+        """Zero without recent samples, so that an untried call is let in."""
+        recent = sorted(seconds for at, seconds in self._samples if now - at <= _RECENT)
+        return recent[(len(recent) - 1) // 2] if recent else 0.0
+
+
+NO_CALL = Pace()
+
+
+class Budget:
+    __slots__ = (
+        "_step",
+        "cutoff",
+        "deadline",
+        "give_up_at",
+        "grace",
+        "horizon",
+        "horizon_layer",
+        "submitted",
+    )
+
+    def __init__(self, limits: Limits, submitted: float) -> None:
+        reserve = limits.reserve or min(max(limits.deadline * 0.05, 0.1), 3.0, limits.deadline / 2)
+        self.submitted = submitted
+        self.deadline = submitted + limits.deadline
+        self.cutoff = self.deadline - reserve
+        """When work must stop."""
+        self.grace = min(GRACE, reserve / 2)
+        self.give_up_at = self.deadline - reserve / 4
+        """When clean-up must stop, to leave time for the final write."""
+        self._step = limits.step or inf
+        self.horizon = self.cutoff
+        """When the calls of this step must stop, whatever their own limits."""
+        self.horizon_layer = "task"
+
+    def begin_step(self, now: float) -> None:
+        if now + self._step < self.cutoff:
+            self.horizon, self.horizon_layer = now + self._step, "step"
+        else:
+            self.horizon, self.horizon_layer = self.cutoff, "task"
+
+    def window(self, now: float, limit: float, layer: str) -> tuple[float, str]:
+        """When a call that starts now must end, and which layer says so."""
+        if now + limit < self.horizon:
+            return now + limit, layer
+        return self.horizon, self.horizon_layer
+
+    def fits(self, now: float, call: Pace, after: Pace = NO_CALL, wait: float = 0.0) -> bool:
+        """Whether there is time to wait, make a call, and make the one after it."""
+        left = self.cutoff - now - wait
+        return left > call.slowest + after.slowest or left > call.median(now) + after.median(now)
+
+    def retry_in(
+        self, now: float, failures: int, call: Pace, after: Pace, asked: float | None = None
+    ) -> float | None:
+        """The wait before a retry, or None if none fits. `asked` is a `Retry-After`."""
+        wait = backoff(failures, first=1.0, longest=30.0) if asked is None else asked
+        in_step = now + wait + call.median(now) < self.horizon
+        return wait if in_step and self.fits(now, call, after, wait) else None
+
+    def reached(self, layer: str) -> None:
+        """Note that a window has closed. Timers may fire a shade early, so the clock cannot."""
+        if layer == "task":
+            self.cutoff = self.horizon = -inf
+        elif layer == "step":
+            self.horizon = -inf
+
+
+def milliseconds(seconds: float) -> float:
+    return int(seconds * 1e6 + 0.5) / 1000

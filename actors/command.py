@@ -1,0 +1,94 @@
+"""Declares a program as a tool."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, Unpack
+
+from heeler.actors.signature import Parameter, Signature
+from heeler.actors.tool import BaseTool, CallOptions, Effect
+from heeler.supervisors.processes.commands import PathLike, check_argv
+
+# "{name}" is an argument. "{{name}}" is a literal "{name}", and a shell's "${name}" is left alone.
+_SLOT = re.compile(r"\{(\{[A-Za-z_]\w*\})\}|(?<!\$)\{([A-Za-z_]\w*)\}", re.ASCII)
+_SHELLS = frozenset({"sh", "bash", "dash", "zsh", "ksh", "ash", "fish"})
+
+
+class Command(BaseTool):
+    def __init__(
+        self,
+        name: str,
+        argv: Sequence[PathLike],
+        effect: Effect,
+        cwd: PathLike | None,
+        env: Mapping[str, str] | None,
+        options: CallOptions,
+    ) -> None:
+        super().__init__(name, effect, "local", options)
+        check_argv(argv)
+        self.template = [os.fspath(part) for part in argv]
+        self.cwd = cwd
+        self.env = dict(env or {})
+        if not all(isinstance(text, str) for pair in self.env.items() for text in pair):
+            raise TypeError(f"Command {name!r}: env must map strings to strings.")
+        self.description = self.description or f"Runs {os.path.basename(self.template[0])}."
+        self._refuse_slots_in_scripts()
+        slots = dict.fromkeys(slot for part in self.template for slot in _slots(part))
+        self.signature = Signature([Parameter(slot, str) for slot in slots])
+
+    def check_arguments(self, json: str) -> dict[str, Any]:
+        arguments = super().check_arguments(json)
+        self.argv(arguments)
+        return arguments
+
+    def argv(self, arguments: Mapping[str, str]) -> list[str]:
+        """Fill in the template. Raises ValueError for a value that would not stay a value."""
+        for name, value in arguments.items():
+            if "\0" in value:
+                raise ValueError(f"`{name}` contains a NUL character")
+        argv: list[str] = []
+        for part in self.template:
+            filled = _SLOT.sub(lambda slot: slot[1] or arguments[slot[2]], part)
+            if filled.startswith("-") and not part.startswith("-") and "--" not in argv:
+                raise ValueError(
+                    f"`{_slots(part)[0]}` starts with '-', so it would be taken as a flag. "
+                    "For a file, write './' before its name"
+                )
+            argv.append(filled)
+        return argv
+
+    def _refuse_slots_in_scripts(self) -> None:
+        in_shell = False
+        for before, part in zip(self.template, self.template[1:], strict=False):
+            in_shell = in_shell or os.path.basename(before) in _SHELLS
+            is_script = in_shell and re.fullmatch(r"-[a-z]*c", before)
+            # A script that is one slot and nothing else is a shell tool, and plainly meant as one.
+            if is_script and _slots(part) and not _SLOT.fullmatch(part):
+                slot = _slots(part)[0]
+                raise ValueError(
+                    f"Command {self.name!r}: {{{slot}}} is inside a shell script, where the "
+                    "model's text would run as code. Pass it after the script: "
+                    f"""["sh", "-c", 'echo "$1"', "sh", "{{{slot}}}"]. For literal braces, """
+                    f"write {{{{{slot}}}}}."
+                )
+
+
+def command(
+    name: str,
+    argv: Sequence[PathLike],
+    *,
+    effect: Effect,
+    cwd: PathLike | None = None,
+    env: Mapping[str, str] | None = None,
+    **options: Unpack[CallOptions],
+) -> Command:
+    """Declare a program as a tool. Each "{name}" in `argv` is a string from the model.
+
+    No shell is involved, and a value is never taken as a flag. `env` adds to a clean environment.
+    The result is `exit_code`, `stdout` and `stderr`, whatever the exit code.
+    """
+    return Command(name, argv, effect, cwd, env, options)
+
+
+def _slots(part: str) -> list[str]:
+    return [slot[2] for slot in _SLOT.finditer(part) if slot[2]]

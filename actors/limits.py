@@ -1,0 +1,53 @@
+"""The limits on one task."""
+
+from dataclasses import asdict, dataclass, fields, replace
+from functools import cached_property
+from typing import Any, Self
+
+from heeler.supervisors.options import check_count, check_seconds, nearest
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """Durations are seconds. Given to `run` or `submit`, only the limits named are changed."""
+
+    deadline: float = 600.0
+    """For the whole task, counted from its submission."""
+    reserve: float | None = None
+    """The end of the deadline, kept for clean-up and the final write: 5%, from 0.1 s to 3 s."""
+    step: float | None = None
+    """For one model call and its tool calls."""
+    model: float = 240.0
+    """For one model call."""
+    model_retries: int = 2
+    max_steps: int = 10
+    max_calls: int = 32
+    """Tool calls in one step. Further ones are refused."""
+
+    def __new__(cls, **named: Any) -> Self:
+        known = [field.name for field in fields(cls)]
+        for name in named.keys() - known:
+            raise TypeError(f"There is no limit {name!r}.{nearest(name, known)}")
+        limits = super().__new__(cls)
+        vars(limits)["_named"] = named
+        return limits
+
+    def __post_init__(self) -> None:
+        check_seconds("deadline", self.deadline)
+        check_seconds("reserve", self.reserve, optional=True)
+        check_seconds("step", self.step, optional=True)
+        check_seconds("model", self.model)
+        check_count("model_retries", self.model_retries, least=0)
+        check_count("max_steps", self.max_steps)
+        check_count("max_calls", self.max_calls)
+        if self.reserve is not None and self.reserve >= self.deadline:
+            raise ValueError(
+                f"reserve={self.reserve:g} leaves no time within deadline={self.deadline:g}."
+            )
+
+    @cached_property
+    def as_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def changed_by(self, other: "Limits") -> "Limits":
+        return replace(self, **vars(other)["_named"])

@@ -1,0 +1,65 @@
+"""What a planner says to a model and hears back, in no provider's format."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
+from typing import Any, Literal, Protocol
+
+import msgspec
+
+
+class ToolCall(msgspec.Struct, frozen=True, gc=False):
+    id: str
+    """The model's own id, which is only echoed back."""
+    name: str
+    arguments: str
+    """JSON text, as the model wrote it."""
+
+
+class Message(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    role: Literal["user", "assistant", "tool"]
+    content: str
+    tool_calls: tuple[ToolCall, ...] = ()
+    tool_call_id: str | None = None
+    reasoning: str | None = None
+    """Goes back to the provider unchanged."""
+
+
+class ToolSpec(msgspec.Struct, frozen=True):
+    name: str
+    description: str
+    parameters: dict[str, Any]
+    """JSON Schema."""
+
+
+class Request(msgspec.Struct, frozen=True, gc=False):
+    instructions: str
+    messages: tuple[Message, ...]
+    tools: tuple[ToolSpec, ...]
+    may_call_tools: bool
+    """False in the last step. The tools are still listed, since earlier messages refer to them."""
+
+
+class Usage(msgspec.Struct, frozen=True, gc=False):
+    """Tokens, as the provider counted them."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+
+class Reply(msgspec.Struct, frozen=True, gc=False):
+    message: Message
+    cut_short: str | None = None
+    """Why the reply is not whole, such as "length". No call of such a reply is run."""
+    usage: Usage = Usage()
+
+
+Respond = Callable[[Request], Awaitable[Reply]]
+"""Makes one request, with no retry. Raises `ModelError`, and stops at once when cancelled."""
+
+
+class Model(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    def connect(self) -> AbstractAsyncContextManager[Respond]:
+        """Entered once by each runtime, on its loop, and held for as long as it runs."""

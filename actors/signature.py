@@ -1,0 +1,156 @@
+"""A tool's parameters: the schema that the model sees, and the check on what it sends."""
+
+import inspect
+import math
+import sys
+import typing
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Self
+
+import msgspec
+
+from heeler.actors.context import Context
+from heeler.actors.values import check_depth
+
+_REQUIRED = inspect.Parameter.empty
+_BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+
+
+class Parameter(NamedTuple):
+    name: str
+    type: Any
+    default: Any = _REQUIRED
+
+
+class Signature:
+    def __init__(self, parameters: Sequence[Parameter], context: str | None = None) -> None:
+        self.parameters = parameters
+        self.context = context
+        """The name of the parameter that takes the `Context`."""
+        self._arguments = msgspec.defstruct(
+            "Arguments", map(_field, parameters), kw_only=True, forbid_unknown_fields=True
+        )
+        self._strict = msgspec.json.Decoder(self._arguments).decode
+        self._lax = msgspec.json.Decoder(self._arguments, strict=False).decode
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Signature, (self.parameters, self.context)
+
+    @classmethod
+    def of(cls, function: Callable[..., Any]) -> Self:
+        """Raises TypeError for a parameter that a model could not supply."""
+        parameters, context = [], None
+        for place, found in enumerate(inspect.signature(function).parameters.values()):
+            kind = _resolve(found, function)
+            if found.kind not in _BY_NAME:
+                raise TypeError(f"parameter {found} cannot be passed by name, as a model would")
+            if kind is Context and place:
+                raise TypeError(f"the Context parameter {found.name!r} must come first")
+            if kind is Context:
+                context = found.name
+                continue
+            if kind is Any and found.name in ("self", "cls", "ctx"):
+                raise TypeError(
+                    f"the model would be asked for {found.name!r}. Annotate a context as "
+                    "`ctx: Context`, and declare a method once it is bound: tool(...)(obj.method)"
+                )
+            _check_supported(found.name, kind)
+            parameters.append(Parameter(found.name, kind, found.default))
+        return cls(parameters, context)
+
+    def bind(self, json: str) -> dict[str, Any]:
+        """Fresh, typed keyword arguments. Raises ValueError with words that a model can act on."""
+        try:
+            check_depth(json)
+            return msgspec.structs.asdict(self._strict(json))
+        except msgspec.ValidationError:
+            pass
+        except RecursionError:
+            raise ValueError("it is nested too deeply") from None
+        # Models often quote numbers. That is harmless, except that "nan" would pass for one.
+        arguments = self._lax(json)
+        if not _finite(msgspec.to_builtins(arguments, enc_hook=repr)):
+            raise ValueError("Expected a finite number")
+        return msgspec.structs.asdict(arguments)
+
+    def schema(self, descriptions: dict[str, str]) -> dict[str, Any]:
+        """JSON Schema, with references written out, since some providers refuse them."""
+        whole = msgspec.json.schema(self._arguments)
+        recursive: set[str] = set()
+        schema: dict[str, Any] = _inline({"$ref": whole["$ref"]}, whole["$defs"], (), recursive)
+        del schema["title"]
+        for name, described in schema["properties"].items():
+            if name in descriptions:
+                described["description"] = descriptions[name]
+        if recursive:
+            schema["$defs"] = whole["$defs"]
+        return schema
+
+
+def read_docstring(docstring: str) -> tuple[str, dict[str, str]]:
+    """The description and that of each parameter, in Google, NumPy or Sphinx style."""
+    import docstring_parser
+
+    parsed = docstring_parser.parse(docstring)
+    described = {found.arg_name: found.description for found in parsed.params if found.description}
+    return (parsed.description or "").strip(), described
+
+
+def _resolve(parameter: inspect.Parameter, function: Callable[..., Any]) -> Any:
+    """One annotation at a time, so that a return type that cannot be resolved does no harm."""
+    if parameter.annotation is _REQUIRED:
+        return Any
+    inner = inspect.unwrap(getattr(function, "func", function))
+    names = getattr(inner, "__globals__", None) or vars(sys.modules[inner.__module__])
+    holder = type("Holder", (), {"__annotations__": {"it": parameter.annotation}})
+    try:
+        return typing.get_type_hints(holder, names, {"Context": Context}, include_extras=True)["it"]
+    except NameError as error:
+        raise TypeError(
+            f"the type of {parameter.name!r} must be defined at module level: {error}"
+        ) from None
+
+
+def _check_supported(name: str, kind: Any) -> None:
+    try:
+        msgspec.json.schema(kind)
+    except TypeError:
+        raise TypeError(
+            f"parameter {name!r} has type {kind!r}, which has no JSON form. Use str, numbers, "
+            "lists, dicts, Literal, enums, dates, dataclasses, TypedDicts or msgspec structs"
+        ) from None
+
+
+def _field(parameter: Parameter) -> Any:
+    name, kind, default = parameter
+    if default is _REQUIRED:
+        return name, kind
+    if default is None or type(default) in (str, int, float, bool):
+        return name, kind, default
+    return name, kind, msgspec.field(default_factory=lambda: default)
+
+
+def _inline(node: Any, known: dict[str, Any], path: tuple[str, ...], recursive: set[str]) -> Any:
+    if isinstance(node, list):
+        return [_inline(item, known, path, recursive) for item in node]
+    if not isinstance(node, dict):
+        return node
+    if isinstance(reference := node.get("$ref"), str):
+        name = reference.rpartition("/")[2]
+        if name in path:
+            recursive.add(name)
+            return node
+        node = {**known[name], **node}
+        del node["$ref"]
+        path = (*path, name)
+    if "anyOf" in node:
+        node = {key: item for key, item in node.items() if key != "discriminator"}
+    return {key: _inline(item, known, path, recursive) for key, item in node.items()}
+
+
+def _finite(data: Any) -> bool:
+    if isinstance(data, dict):
+        return all(map(_finite, data.values()))
+    if isinstance(data, (list, tuple)):
+        return all(map(_finite, data))
+    return not isinstance(data, float) or math.isfinite(data)

@@ -1,0 +1,88 @@
+"""Turns what a tool returns into text, the one form in which it is stored, sent and shown."""
+
+import os
+from typing import Any
+
+import msgspec
+
+from heeler.actors.text import clean
+
+MAX_VALUE = 16 * 2**20
+"""Characters in one result."""
+MAX_DEPTH = 100
+"""Nesting in arguments and results."""
+
+
+class Value(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    text: str
+    is_json: bool = False
+    lost: bool = False
+    """The call succeeded, but `text` only says why its value could not be kept."""
+
+    def decode(self) -> Any:
+        if self.lost:
+            return None
+        return msgspec.json.decode(self.text) if self.is_json else self.text
+
+
+def encode_value(value: object) -> Value:
+    """Never raises: the work is done, whatever becomes of its value."""
+    try:
+        if type(value) is str and value:
+            encoded = Value(clean(value))
+        else:
+            encoded = Value(to_json(value).decode(), True)
+            check_depth(encoded.text)
+        if len(encoded.text) <= MAX_VALUE:
+            return encoded
+        why = f"it has {len(encoded.text):,} characters, and the limit is {MAX_VALUE:,}"
+    except Exception as error:
+        why = clean(str(error))
+    return Value(f"[The call succeeded, but its result could not be kept: {why}.]", lost=True)
+
+
+def to_json(value: object) -> bytes:
+    try:
+        return _encode(value)
+    except UnicodeEncodeError:
+        return _encode(_cleaned(msgspec.to_builtins(value, enc_hook=_as_builtin)))
+
+
+def check_depth(json: str) -> None:
+    """Refuse JSON so deep that a later step, further down the stack, might overflow on it."""
+    if len(json) > MAX_DEPTH and json.count("[") + json.count("{") > MAX_DEPTH:
+        level = [msgspec.json.decode(json)]
+        for _ in range(MAX_DEPTH):
+            level = [
+                inner
+                for item in level
+                if type(item) in (list, dict)
+                for inner in (item.values() if type(item) is dict else item)
+                if type(inner) in (list, dict)
+            ]
+        if level:
+            raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
+
+
+def _as_builtin(value: Any) -> Any:
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
+    if hasattr(value, "tolist"):  # NumPy's scalars and arrays
+        return value.tolist()
+    for kind in (str, int, float):
+        if isinstance(value, kind):
+            return kind(value)
+    raise TypeError(f"a {type(value).__name__} cannot be turned into JSON")
+
+
+def _cleaned(data: Any) -> Any:
+    if isinstance(data, str):
+        return clean(data)
+    if isinstance(data, dict):
+        return {_cleaned(key): _cleaned(item) for key, item in data.items()}
+    if isinstance(data, (list, tuple)):
+        return [_cleaned(item) for item in data]
+    return data
+
+
+_encode = msgspec.json.Encoder(enc_hook=_as_builtin).encode

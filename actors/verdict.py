@@ -1,0 +1,73 @@
+"""How one try of a call ended, and what kind of failure an exception is."""
+
+import traceback
+
+import msgspec
+
+from heeler.actors.errors import Reject, Retry
+from heeler.actors.text import clean, clip, first_line, without_addresses
+from heeler.actors.values import Value
+from heeler.supervisors.scope import Leftover
+
+_MAX_MESSAGE = 2_000
+_MAX_TRACE = 10_000
+
+
+class Failure(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    code: str
+    stage: str
+    message: str
+    fault: bool = False
+    """Another try might go better. Anything else is the tool's answer."""
+    harmless: bool = False
+    """The tool is known to have changed nothing."""
+    trace: str = ""
+
+
+class Verdict(msgspec.Struct, frozen=True):
+    """An executor's reply. It is sent only once the try's work has stopped or been abandoned."""
+
+    value: Value | None
+    """Beside a failure, a value that came too late."""
+    failure: Failure | None
+    started: bool = True
+    seconds: float = 0.0
+    """In the tool itself, not counting any wait for a slot or a worker."""
+    printed: str = ""
+    leftovers: tuple[Leftover, ...] = ()
+
+
+class ChildFailed(Exception):
+    """Wraps the error of a task that a tool spawned."""
+
+
+def failure_from(error: BaseException) -> Failure:
+    """Sort what a tool raised."""
+    if isinstance(error, ChildFailed):
+        # The tool was cut off midway, so its child cannot vouch that nothing was changed.
+        return msgspec.structs.replace(failure_from(error.args[0]), harmless=False)
+    while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
+        error = error.exceptions[0]
+    text = clip(clean(_text_of(error)), _MAX_MESSAGE)
+    if isinstance(error, Reject):
+        return Failure("rejected", "tool", text or "The tool refused.", harmless=True)
+    if isinstance(error, Retry):
+        message = text or "The tool is not available."
+        return Failure("unavailable", "tool", message, fault=True, harmless=True)
+
+    trace = clip(clean("".join(traceback.format_exception(error))), _MAX_TRACE)
+    if "Traceback (most recent call last)" in text:
+        text = first_line(text.partition("Traceback")[0])
+    message = without_addresses(f"{type(error).__name__}: {text}".removesuffix(": "))
+    if isinstance(error, TimeoutError):
+        return Failure("timeout", "read", message, fault=True, trace=trace)
+    if isinstance(error, ConnectionError):
+        return Failure("connection_error", "connect", message, fault=True, trace=trace)
+    return Failure("tool_error", "tool", message, trace=trace)
+
+
+def _text_of(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:
+        return ""
