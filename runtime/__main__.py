@@ -1,0 +1,3 @@
+from heeler.cli import main
+
+main()

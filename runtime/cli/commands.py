@@ -1,0 +1,194 @@
+"""The commands and their options."""
+
+import asyncio
+import logging
+import signal
+import sys
+from collections.abc import Coroutine
+from contextlib import aclosing, redirect_stdout
+from pathlib import Path
+from typing import Annotated, Any, NoReturn, TypeVar
+
+import msgspec
+import typer
+from rich.console import Console
+
+from heeler.actors.agent import Agent
+from heeler.actors.errors import JournalError, UnknownTask, WorkerError
+from heeler.actors.events import Event, result_of
+from heeler.actors.limits import Limits
+from heeler.actors.model import Message
+from heeler.actors.records import Result
+from heeler.actors.store import TaskSummary, stored_events
+from heeler.cli.apps import UsageError, load_agent
+from heeler.cli.render import Timeline, harmless, residue_lines, task_table
+from heeler.history import read_history_file
+from heeler.runtime import Runtime
+from heeler.stores import DEFAULT_STORE, open_store
+
+T = TypeVar("T")
+
+app = typer.Typer(
+    help="Run LLM agent tasks under supervision, and see what they did.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+StoreOption = Annotated[str, typer.Option(envvar="HEELER_STORE", help="The journal's file.")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+@app.command()
+def demo() -> None:
+    """Watch a real tool hang and be killed. The model is scripted, so no key is needed."""
+    from heeler.cli.demo import run_demo
+
+    if not _carry_out(run_demo(_console())):
+        raise typer.Exit(1)
+
+
+@app.command()
+def run(
+    target: Annotated[str, typer.Argument(metavar="APP", help="An agent, as module:attribute.")],
+    prompt: str,
+    history: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Earlier messages, as JSON.")
+    ] = None,
+    agent: Annotated[str | None, typer.Option(help="Which agent, if APP is a list.")] = None,
+    deadline: Annotated[float | None, typer.Option(help="Seconds for the whole task.")] = None,
+    store: StoreOption = DEFAULT_STORE,
+    json: JsonOption = False,
+) -> None:
+    """Run one task. Progress goes to stderr, and the exit status is 0 only if it completed."""
+    logging.basicConfig(format="heeler: %(message)s")
+    try:
+        earlier = read_history_file(history) if history else ()
+    except (OSError, ValueError, RecursionError) as error:
+        _fail(f"Cannot use {history} as history. {_explain(error)}")
+    # What the app prints must not mix with the answer.
+    with redirect_stdout(sys.stderr):
+        try:
+            chosen = load_agent(target, agent)
+        except UsageError as error:
+            _fail(str(error))
+        result = _carry_out(_run_task(chosen, prompt, earlier, deadline, store, quiet=json))
+    if json:
+        _print_json(result)
+    elif result.output is not None:
+        print(harmless(result.output))
+    if result.status != "completed":
+        raise typer.Exit(1)
+
+
+@app.command()
+def tasks(
+    limit: Annotated[int, typer.Option(min=1, max=10**9, help="How many to list.")] = 20,
+    store: StoreOption = DEFAULT_STORE,
+    json: JsonOption = False,
+) -> None:
+    """List the newest tasks."""
+    found = _carry_out(_read_summaries(store, limit))
+    if json:
+        _print_json(found)
+    elif found:
+        # Wide enough for any row, since an id that is cut short is of no use.
+        Console(width=200, highlight=False).print(task_table(found))
+    else:
+        print("The journal holds no tasks.")
+
+
+@app.command()
+def show(
+    task_id: Annotated[str, typer.Argument(metavar="ID")],
+    store: StoreOption = DEFAULT_STORE,
+    json: JsonOption = False,
+) -> None:
+    """Show one task's timeline and result."""
+    events = _carry_out(_read_events(store, task_id))
+    result = result_of(task_id, events)
+    if json:
+        status = result.status if result else "running"
+        _print_json({"id": task_id, "status": status, "result": result, "events": events})
+        return
+    console, timeline = _console(), Timeline(details=True)
+    console.print(f"Task {task_id}")
+    for event in events:
+        console.print(*timeline.lines(event), sep="\n")
+    if result is None:
+        console.print("No final state is stored: the task is running, or its host was killed.")
+        return
+    for line in residue_lines(result):
+        console.print(line)
+    console.print(f"Tokens: {result.usage.input_tokens:,} in, {result.usage.output_tokens:,} out")
+    if result.output is not None:
+        print(f"\n{harmless(result.output)}")
+
+
+async def _run_task(
+    agent: Agent,
+    prompt: str,
+    history: tuple[Message, ...],
+    deadline: float | None,
+    store: str,
+    *,
+    quiet: bool,
+) -> Result:
+    console, timeline = _console(stderr=True, quiet=quiet), Timeline()
+    limits = None if deadline is None else Limits(deadline=deadline)
+    async with Runtime([agent], store=store, drain=0) as runtime:
+        task = await runtime.submit(agent, prompt, history=history, limits=limits)
+        cancels = []
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(
+                number, lambda: cancels.append(asyncio.ensure_future(task.cancel()))
+            )
+        console.print(f"Task {task.id}")
+        async for event in task.events():
+            console.print(*timeline.lines(event), sep="\n")
+        result = await task.result()
+    for line in residue_lines(result):
+        console.print(line)
+    return result
+
+
+async def _read_summaries(where: str, limit: int) -> list[TaskSummary]:
+    async with aclosing(await open_store(where, create=False)) as store:
+        return await store.summaries(limit)
+
+
+async def _read_events(where: str, task_id: str) -> list[Event]:
+    async with aclosing(await open_store(where, create=False)) as store:
+        events = [event async for event in stored_events(store, task_id)]
+    if not events:
+        raise UnknownTask(task_id)
+    return events
+
+
+def _carry_out(work: Coroutine[Any, Any, T]) -> T:
+    try:
+        return asyncio.run(work)
+    except (JournalError, UnknownTask, WorkerError, ValueError) as error:
+        _fail(str(error))
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, UnicodeDecodeError):
+        return "It is not UTF-8 text: save it as UTF-8."
+    return getattr(error, "strerror", None) or str(error)
+
+
+def _console(*, stderr: bool = False, quiet: bool = False) -> Console:
+    return Console(stderr=stderr, quiet=quiet, markup=False, highlight=False, soft_wrap=True)
+
+
+def _print_json(value: object) -> None:
+    # As ASCII, so that no text in it can act on a terminal.
+    from json import dumps
+
+    print(dumps(msgspec.to_builtins(value), indent=2))
+
+
+def _fail(message: str) -> NoReturn:
+    print(f"heeler: {harmless(message)}", file=sys.stderr)
+    raise typer.Exit(2)

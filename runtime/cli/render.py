@@ -1,0 +1,133 @@
+"""Shows events and results in a terminal. Text from users, models and tools stays text."""
+
+import re
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+
+import msgspec
+from rich.table import Table
+from rich.text import Text
+
+from heeler.actors import events
+from heeler.actors.events import Event
+from heeler.actors.records import CallRecord, Result
+from heeler.actors.store import TaskSummary
+
+# Control characters, and those that reorder the text around them.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_COLOURS = {"completed": "green", "running": "cyan", "cancelled": "yellow", "refused": "yellow"}
+
+
+def harmless(text: str) -> str:
+    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def _brief(text: str, limit: int = 160) -> str:
+    line = " ".join(text[: limit * 4].split())
+    return harmless(line if len(line) <= limit else line[: limit - 3] + "...")
+
+
+def duration(ms: float) -> str:
+    return (
+        f"{ms:.0f} ms"
+        if ms < 999.5
+        else f"{ms / 1000:.3g} s"
+        if ms < 99_000
+        else f"{ms / 1000:.0f} s"
+    )
+
+
+def _status(status: str) -> Text:
+    return Text(status, _COLOURS.get(status, "red"))
+
+
+class Timeline:
+    """Turns one task's events into lines, each with the time since submission."""
+
+    def __init__(self, *, details: bool = False) -> None:
+        self._details = details
+        self._began: float | None = None
+
+    def lines(self, event: Event) -> Iterator[Text]:
+        if self._began is None:
+            self._began = event.at
+        who, *what = _describe(event)
+        stamp = f"{event.at - self._began:8.3f}s  "
+        yield Text.assemble((stamp, "dim"), (f"{who:<6}", "bold"), *what)
+        if self._details and isinstance(event, events.CallEnded):
+            for line in (event.record.printed + event.record.trace).splitlines():
+                yield Text(f"{'':17}| {harmless(line)}", "dim")
+
+
+def _describe(event: Event) -> Sequence[str | Text]:
+    match event:
+        case events.TaskSubmitted():
+            deadline = duration(event.limits["deadline"] * 1000)
+            return "task", f"{_brief(event.agent)}: {_brief(event.prompt)} (deadline {deadline})"
+        case events.ModelStarted():
+            note = ", asked to conclude" if event.last else ""
+            return (
+                "model",
+                f"step {event.step}{_try(event.attempt)}{note}{_window(event.window_ms)}",
+            )
+        case events.ModelReplied():
+            calls = ", ".join(call.name for call in event.message.tool_calls)
+            said = f"asks for {calls}" if calls else f"says: {event.message.content}"
+            return "model", f"after {duration(event.elapsed_ms)} {_brief(said)}"
+        case events.ModelFailed():
+            why = f" after {duration(event.elapsed_ms)}: {_brief(event.message, 400)}"
+            return "model", _status(_brief(event.code)), why + _retry(event.retry_in)
+        case events.CallStarted():
+            args = _brief(msgspec.json.encode(event.args).decode())
+            return "tool", f"{event.tool} {args}{_try(event.attempt)}{_window(event.window_ms)}"
+        case events.CallRetrying():
+            why = f": {_brief(event.error.message, 400)}{_retry(event.retry_in)}"
+            return "tool", f"{event.error.tool} ", _status(event.error.code), why
+        case events.CallEnded():
+            return "tool", *_describe_call(event.record, event.shown)
+        case events.LoopBlocked():
+            held = f" the event loop for {duration(event.blocked_ms)} at {_brief(event.where)}"
+            return "tool", f"{event.tool} ", _status("blocked"), held
+        case events.TaskEnded():
+            stop = event.stop
+            return "task", _status(event.status), f" by {stop.layer}: {_brief(stop.message, 400)}"
+        case events.TaskLate():
+            return "task", _status("late"), f" by {duration(event.late_ms)}: {_brief(event.cause)}"
+    return "", event.kind
+
+
+def _describe_call(record: CallRecord, shown: str) -> Sequence[str | Text]:
+    said = _brief(record.error.message, 400) if record.error else _brief(shown)
+    unknown = " Whether it took effect is unknown." if record.outcome == "unknown" else ""
+    took = f" after {duration(record.elapsed_ms)}: {said}{unknown}"
+    return f"{_brief(record.tool)} ", _status(record.status), took
+
+
+def _try(attempt: int) -> str:
+    return f", try {attempt}" if attempt > 1 else ""
+
+
+def _window(ms: float) -> str:
+    return f" (window {duration(ms)})"
+
+
+def _retry(wait: float | None) -> str:
+    return "" if wait is None else f" Retrying in {duration(wait * 1000)}."
+
+
+def residue_lines(result: Result) -> Iterator[Text]:
+    for left in result.residue:
+        key = f" (key {left.key})" if left.key else ""
+        yield Text.assemble(("Left behind: ", "bold red"), _brief(left.message, 400) + key)
+
+
+def task_table(tasks: Sequence[TaskSummary]) -> Table:
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for title in ("ID", "SUBMITTED", "STATUS", "TOOK", "AGENT", "PROMPT"):
+        table.add_column(title, no_wrap=True)
+    for task in tasks:
+        took = duration((task.ended_at - task.submitted_at) * 1000) if task.ended_at else ""
+        when = datetime.fromtimestamp(task.submitted_at).strftime("%Y-%m-%d %H:%M:%S")
+        agent, prompt = Text(_brief(task.agent, 24)), Text(_brief(task.prompt, 48))
+        table.add_row(task.id, when, _status(task.status), took, agent, prompt)
+    return table

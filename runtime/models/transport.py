@@ -1,0 +1,142 @@
+"""One streamed HTTP request to a provider, with its failures sorted and named."""
+
+import asyncio
+import time
+import urllib.request
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+from email.utils import parsedate_to_datetime
+from io import BytesIO
+from math import inf
+from typing import Self
+
+import aiohttp
+import msgspec
+
+from heeler.actors.errors import ModelError
+from heeler.actors.text import clip
+from heeler.models.endpoint import Endpoint
+from heeler.models.sse import EventParser
+
+MAX_STREAM = 128 * 2**20
+"""Bytes in one reply. A token costs a few hundred of them."""
+_MAX_ERROR = 2**16
+_QUOTA = ("insufficient_quota", "billing", "spend limit")
+
+
+class Transport:
+    def __init__(self, endpoint: Endpoint, session: aiohttp.ClientSession) -> None:
+        self._endpoint = endpoint
+        self._session = session
+        # Once here, since aiohttp's own look-up costs a trip to a thread for every request.
+        bypass = urllib.request.proxy_bypass(endpoint.host)
+        self._proxy = None if bypass else urllib.request.getproxies().get(endpoint.scheme)
+
+    @classmethod
+    @asynccontextmanager
+    async def open(cls, endpoint: Endpoint) -> AsyncIterator[Self]:
+        # The planner keeps the total limit, and bounds how many requests there are.
+        timeout = aiohttp.ClientTimeout(
+            total=None,
+            connect=endpoint.connect_timeout,
+            sock_read=endpoint.read_timeout,
+            ceil_threshold=inf,
+        )
+        async with aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            headers={"Content-Type": "application/json", **endpoint.headers},
+            timeout=timeout,
+        ) as session:
+            yield cls(endpoint, session)
+
+    async def stream(self, body: bytes, on_event: Callable[[bytes], bool]) -> None:
+        """Pass each event's data on until `on_event` returns False. Raises `ModelError`."""
+        endpoint = self._endpoint
+        try:
+            async with self._session.post(
+                endpoint.url,
+                data=body if len(body) < 2**20 else BytesIO(body),  # large ones go in pieces
+                proxy=self._proxy,
+                allow_redirects=False,
+            ) as response:
+                if response.status != 200 or response.content_type != "text/event-stream":
+                    raise await self._refusal(response)
+                await _read_events(response.content, on_event)
+        except ModelError as error:
+            error.args = (endpoint.redact(str(error)),)
+            raise
+        except aiohttp.ConnectionTimeoutError:
+            message = f"No connection to {endpoint.host} within {endpoint.connect_timeout:g} s."
+            raise ModelError("connect_timeout", message, retryable=True) from None
+        except aiohttp.SocketTimeoutError:
+            message = f"{endpoint.host} sent nothing for {endpoint.read_timeout:g} s."
+            raise ModelError("read_timeout", message, retryable=True) from None
+        except aiohttp.ClientError as error:
+            message = endpoint.redact(f"The connection to {endpoint.host} failed: {_why(error)}")
+            lasting = isinstance(error, aiohttp.ClientSSLError)
+            raise ModelError("connection_error", message, retryable=not lasting) from None
+
+    async def _refusal(self, response: aiohttp.ClientResponse) -> ModelError:
+        body = b""
+        while len(body) < _MAX_ERROR and (more := await response.content.read(_MAX_ERROR)):
+            body += more
+        status, text = response.status, self._endpoint.redact(body.decode(errors="replace"))
+        message = f"{self._endpoint.host} answered {status}: {_message_in(text)}"
+        if status == 200:
+            message = f"{self._endpoint.host} sent {response.content_type}, not an event stream."
+            return ModelError("bad_reply", message)
+        if status == 429 and any(word in text for word in _QUOTA):
+            return ModelError("quota", message)
+        if status in (408, 429) or status >= 500:
+            code = "rate_limited" if status == 429 else "server_error"
+            return ModelError(code, message, retryable=True, retry_after=_delay(response.headers))
+        if status == 404:
+            message += " Check the model's name, and that base_url ends as in http://host:port/v1."
+        return ModelError("unauthorized" if status in (401, 403) else "bad_request", message)
+
+
+async def _read_events(content: aiohttp.StreamReader, on_event: Callable[[bytes], bool]) -> None:
+    parser, size = EventParser(), 0
+    while chunk := await content.readany():
+        if (size := size + len(chunk)) > MAX_STREAM:
+            raise ModelError("bad_reply", f"The reply is over the limit of {MAX_STREAM:,} bytes.")
+        if not all(map(on_event, parser.feed(chunk))):
+            break
+    if not content.is_eof():
+        # The connection can be used again only once its end has arrived.
+        try:
+            async with asyncio.timeout(0.05):
+                await content.wait_eof()
+        except (TimeoutError, aiohttp.ClientError):
+            pass
+
+
+def _why(error: aiohttp.ClientError) -> str:
+    # The text of a response error includes the proxy's URL, and so its password.
+    if isinstance(error, aiohttp.ClientResponseError):
+        return f"{error.status} {error.message}"
+    return str(error) or type(error).__name__
+
+
+def _message_in(body: str) -> str:
+    try:
+        error = msgspec.json.decode(body)["error"]
+        body = error["message"] if isinstance(error, dict) else error
+    except (ValueError, LookupError, TypeError, RecursionError):
+        pass
+    return clip(" ".join(str(body).split()), 500) or "(no details)"
+
+
+def _delay(headers: Mapping[str, str]) -> float | None:
+    """`retry-after-ms`, or `Retry-After` as seconds or a date."""
+    try:
+        if "retry-after-ms" in headers:
+            seconds = float(headers["retry-after-ms"]) / 1000
+        elif (given := headers.get("retry-after", "")).replace(".", "", 1).isdigit():
+            seconds = float(given)
+        else:
+            seconds = max(parsedate_to_datetime(given).timestamp() - time.time(), 0)
+    except ValueError:
+        return None
+    return seconds if seconds >= 0 else None

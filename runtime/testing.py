@@ -1,0 +1,75 @@
+"""Test agents without a provider. Only the model is scripted: tools and limits are real."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import nullcontext
+from typing import Any
+
+import msgspec
+
+from heeler.actors.errors import ModelError
+from heeler.actors.model import Message, Reply, Request, Respond, ToolCall
+
+__all__ = ["Call", "ScriptedModel"]
+
+
+class Call:
+    """A tool call in a script. A string for `args` is sent as it is, valid JSON or not."""
+
+    def __init__(self, tool: str, args: Mapping[str, Any] | str | None = None) -> None:
+        self.tool = tool
+        self.args = {} if args is None else args
+        self._json = args if isinstance(args, str) else msgspec.json.encode(self.args).decode()
+
+    def __repr__(self) -> str:
+        return f"Call({self.tool!r}, {self.args!r})"
+
+
+Answer = str | Call | Sequence[Call] | Reply
+Turn = Answer | Callable[[Request], Answer | Awaitable[Answer]]
+
+
+class ScriptedModel:
+    """A model that plays a script, or a function of the request.
+
+    A turn is an answer, a call, a list of calls, or a function (plain or async) that returns one.
+    The turn is picked by how many model replies the conversation holds, history included, so one
+    model serves any number of tasks at once.
+    """
+
+    name = "scripted"
+
+    def __init__(self, script: Sequence[Turn] | Callable[[Request], Any]) -> None:
+        if isinstance(script, (str, Call)):
+            raise TypeError(f"A script is a list of turns: write ScriptedModel([{script!r}]).")
+        self._function = script if callable(script) else None
+        turns = () if callable(script) else script
+        self._turns = [turn if callable(turn) else _reply(turn, n) for n, turn in enumerate(turns)]
+
+    def connect(self) -> nullcontext[Respond]:
+        return nullcontext(self._respond)
+
+    async def _respond(self, request: Request) -> Reply:
+        replies = [message.role for message in request.messages].count("assistant")
+        if self._function is None and replies >= len(self._turns):
+            raise ModelError(
+                "script_ended",
+                f"The script has {len(self._turns)} turns, and all have been played.",
+            )
+        turn = self._function or self._turns[replies]
+        if isinstance(turn, Reply):
+            return turn
+        answer = turn(request)
+        return _reply(await answer if inspect.isawaitable(answer) else answer, replies)
+
+
+def _reply(answer: object, turn: int) -> Reply:
+    if isinstance(answer, Reply):
+        return answer
+    if isinstance(answer, str):
+        return Reply(Message("assistant", answer))
+    calls: Sequence[Any] = answer if isinstance(answer, (list, tuple)) else [answer]
+    if not all(isinstance(call, Call) for call in calls):
+        raise TypeError(f"A turn is a string, a Call or a list of Calls; got {answer!r}.")
+    asked = (ToolCall(f"call_{turn}_{n}", call.tool, call._json) for n, call in enumerate(calls))
+    return Reply(Message("assistant", "", tuple(asked)))
