@@ -1,0 +1,111 @@
+"""What may be tried again, and what is reported when nobody knows whether it happened."""
+
+import pytest
+
+from heeler import Context, Reject, Retry, tool
+from heeler.testing import Call
+from tests.support.agents import call_once, echo, play, started, told
+from tests.support.puppet import defy
+from tests.support.waiting import first, forever
+
+pytestmark = pytest.mark.looptime
+
+HANG = object()
+
+
+def shop(effect, *behaviours, **options):
+    """A tool that acts out one behaviour a try, and the keys that it was given."""
+    keys, script = [], list(behaviours)
+
+    @tool(effect=effect, timeout=1, **options)
+    async def order(ctx: Context, units: int = 1):
+        keys.append(ctx.key)
+        behaviour = script.pop(0) if script else "ordered"
+        if isinstance(behaviour, Exception):
+            raise behaviour
+        return await forever() if behaviour is HANG else behaviour
+
+    return order, keys
+
+
+@pytest.mark.parametrize(
+    ("effect", "behaviour", "tries", "outcome"),
+    [
+        ("read", HANG, 2, "done"),
+        ("read", ConnectionError(), 2, "done"),
+        ("read", ValueError(), 1, "none"),
+        ("keyed", HANG, 2, "done"),
+        ("keyed", ValueError(), 1, "unknown"),
+        ("write", HANG, 1, "unknown"),
+        ("write", ConnectionError(), 1, "unknown"),
+        ("write", Retry(), 2, "done"),
+        ("write", Reject(), 1, "none"),
+        ("workspace", HANG, 1, "unknown"),
+    ],
+)
+async def test_the_effect_decides_what_is_retried(effect, behaviour, tries, outcome):
+    order, keys = shop(effect, behaviour)
+    result = await call_once(order)
+    assert (len(keys), result.calls[0].outcome) == (tries, outcome)
+    assert set(keys) == {result.calls[0].key}
+    review = outcome == "unknown" and effect != "workspace"
+    assert result.status == ("needs_review" if review else "completed")
+
+
+@pytest.mark.parametrize(("kind", "tries"), [("local", 2), ("external", 3), ("internal", 4)])
+async def test_retries_are_capped_by_kind(kind, tries):
+    order, keys = shop("read", *[HANG] * 9, kind=kind)
+    assert told(await call_once(order))["attempt"] == len(keys) == tries
+
+
+async def test_a_write_with_an_unknown_outcome_is_not_repeated_however_the_model_words_it():
+    order, keys = shop("write", HANG)
+    result = await play([Call("order"), Call("order"), Call("order", {"units": 2}), echo], [order])
+    assert len(keys) == 1
+    assert [call.status for call in result.calls] == ["timed_out", "refused", "refused"]
+    assert not result.calls[0].error.retryable
+    assert [(left.kind, left.key) for left in result.residue] == [("unknown_effect", keys[0])]
+    assert (result.status, result.stop.layer) == ("needs_review", "ledger")
+
+
+async def test_a_keyed_call_asked_again_reuses_its_key_until_it_is_settled():
+    order, keys = shop("keyed", HANG, retries=0)
+    asks = [{}, {"units": 2}, {"units": "1"}, {}]
+    result = await play([*(Call("order", args) for args in asks), "done"], [order])
+    statuses = [call.status for call in result.calls]
+    assert statuses == ["timed_out", "refused", "completed", "completed"]
+    assert keys[0] == keys[1] != keys[2]
+    assert (result.status, result.residue) == ("completed", [])
+
+
+async def test_a_harmless_try_does_not_clear_an_earlier_unknown_one():
+    order, _ = shop("keyed", HANG, Reject("Out of stock."))
+    assert (await call_once(order)).status == "needs_review"
+
+
+async def test_a_late_result_settles_the_outcome_and_the_write_stays_closed():
+    runs = []
+
+    @tool(effect="write", timeout=1)
+    async def pay():
+        runs.append(1)
+        await defy(1.1)()
+        return "paid"
+
+    result = await play([Call("pay"), Call("pay"), echo], [pay])
+    assert (result.calls[0].status, result.calls[0].outcome) == ("timed_out", "done")
+    assert "took effect" in told(result)["message"]
+    assert (result.status, len(runs)) == ("completed", 1)
+
+
+async def test_a_cancelled_task_lists_the_effects_that_stand_and_those_unknown():
+    order, keys = shop("write", "ordered", HANG)
+    async with started([[Call("order"), Call("order"), Call("order")]], [order]) as (_, task):
+        await first(task, "call_ended")
+        await defy(0.5)()
+        result = await task.cancel()
+    assert [(left.kind, left.key) for left in result.residue] == [
+        ("standing_effect", keys[0]),
+        ("unknown_effect", keys[1]),
+    ]
+    assert [call.outcome for call in result.calls] == ["done", "unknown", "none"]

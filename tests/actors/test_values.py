@@ -1,0 +1,78 @@
+from dataclasses import dataclass
+from decimal import Decimal
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from heeler.actors.text import clip, without_addresses
+from heeler.actors.values import MAX_VALUE, encode_value
+
+
+@dataclass
+class Price:
+    amount: Decimal
+
+
+@pytest.mark.parametrize(
+    ("value", "text"),
+    [
+        ("plain", "plain"),
+        ("", '""'),
+        (None, "null"),
+        (Price(Decimal("1.10")), '{"amount":"1.10"}'),
+        (Path("a/b"), '"a/b"'),
+        ("a\0b\udc80", "a\ufffdb\ufffd"),
+        ({"\ud800": ("\udfff",)}, '{"\ufffd":["\ufffd"]}'),
+    ],
+    ids=ascii,
+)
+def test_results_become_clean_text_that_is_never_empty(value, text):
+    assert encode_value(value).text == text
+
+
+def nested(depth):
+    value = []
+    for _ in range(depth - 1):
+        value = [value]
+    return value
+
+
+@pytest.mark.parametrize(
+    ("make", "why"),
+    [
+        (object, "cannot be turned into JSON"),
+        (lambda: "x" * (MAX_VALUE + 1), "the limit is"),
+        (lambda: nested(101), "nested more than 100"),
+        (lambda: nested(100_000), "recursion"),
+    ],
+)
+def test_a_result_that_cannot_be_kept_says_so(make, why):
+    value = encode_value(make())
+    assert value.lost
+    assert why in value.text
+
+
+def test_nesting_up_to_the_limit_is_kept():
+    assert encode_value([nested(99)] * 2).decode() == [nested(99)] * 2
+
+
+@given(st.integers(0, 5000), st.integers(100, 1000))
+def test_clipping_keeps_head_and_tail_and_counts_the_rest(length, limit):
+    text = "".join("abcdefg"[n % 7] for n in range(length))
+    clipped = clip(text, limit)
+    assert len(clipped) <= limit
+    if length <= limit:
+        assert clipped == text
+    else:
+        head, note, tail = clipped.split("\n")
+        assert text.startswith(head)
+        assert text.endswith(tail)
+        assert f" {length - len(head) - len(tail):,} of {length:,} " in note
+
+
+def test_addresses_are_hidden():
+    text = "redis://app:pw@db/x failed: db.internal:5432, 10.0.0.7, <A at 0x7f3a2b1c0d90> at 12:30"
+    expected = "[address] failed: [address], [address], <A at [address]> at 12:30"
+    assert without_addresses(text) == expected

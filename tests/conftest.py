@@ -1,0 +1,36 @@
+import gc
+import logging
+import random
+
+import psutil
+import pytest
+from hypothesis import settings
+
+from tests.support.model_server import ModelServer
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _seeded_jitter():
+    random.seed(0)
+
+
+@pytest.fixture(autouse=True)
+def _nothing_leaks(caplog):
+    """Every test also checks for processes left behind, and errors that reached nobody."""
+    before = set(psutil.Process().children(recursive=True))
+    yield
+    gc.collect(1)
+    assert set(psutil.Process().children(recursive=True)) <= before
+    records = caplog.get_records("call") + caplog.records
+    lost = [r.getMessage() for r in records if r.name == "asyncio" and r.levelno >= logging.ERROR]
+    assert not lost
+
+
+@pytest.fixture
+async def server():
+    async with ModelServer() as running:
+        yield running
+    assert not running.violations

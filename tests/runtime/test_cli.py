@@ -1,0 +1,143 @@
+"""The `heeler` command, as a process."""
+
+import json
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import heeler
+from tests.support.waiting import existing, pids_in, until_blocking
+
+HEELER = str(Path(sys.executable).with_name("heeler"))
+APP = """
+import os, time
+from heeler import Agent, tool
+from heeler.testing import Call, ScriptedModel
+
+print("noise at import")
+
+@tool(effect="read", retries=0)
+def shout(text: str) -> str:
+    if text == "hang":
+        with open("pids", "w") as pids:
+            print(os.getpid(), file=pids)
+        time.sleep(15)
+    return text.upper()
+
+def model(request):
+    last = request.messages[-1]
+    if last.role == "user":
+        return Call("shout", {"text": last.content})
+    return f"{last.content} after {len(request.messages)} messages"
+
+agent = Agent("crier", model=ScriptedModel(model), tools=[shout])
+both = [agent, agent.replace(name="other")]
+"""
+
+
+@pytest.fixture
+def cli(tmp_path):
+    (tmp_path / "app.py").write_text(APP)
+
+    def run(*args):
+        return subprocess.run([HEELER, *args], cwd=tmp_path, capture_output=True, text=True)
+
+    return run
+
+
+def test_run_then_tasks_then_show(cli):
+    ran = cli("run", "app:agent", "hello")
+    assert (ran.returncode, ran.stdout) == (0, "HELLO after 3 messages\n")
+    assert 'shout {"text":"hello"}' in ran.stderr
+
+    [task] = json.loads(cli("tasks", "--json").stdout)
+    assert (task["agent"], task["status"], task["prompt"]) == ("crier", "completed", "hello")
+    assert task["id"] in cli("tasks").stdout
+
+    timeline = cli("show", task["id"]).stdout
+    assert all(line in timeline for line in ran.stderr.splitlines()[1:])
+    assert (
+        json.loads(cli("show", task["id"], "--json").stdout)["result"]["calls"][0]["value"]
+        == "HELLO"
+    )
+
+
+def test_history_comes_from_a_file(cli, tmp_path):
+    earlier = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
+    (tmp_path / "history.json").write_text(json.dumps(earlier))
+    ran = cli("run", "app.py:both", "a", "--agent", "other", "--history", "history.json", "--json")
+    assert json.loads(ran.stdout)["output"] == "A after 5 messages"
+
+
+def test_a_task_that_does_not_complete_exits_with_1(cli):
+    ran = cli("run", "app:agent", "hang", "--deadline", "0.5", "--json")
+    assert (ran.returncode, json.loads(ran.stdout)["status"]) == (1, "deadline_exhausted")
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_cancels_the_task_and_stores_that(cli, tmp_path, number):
+    argv = [HEELER, "run", "app:agent", "hang"]
+    with subprocess.Popen(argv, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as host:
+        while "(window 30 s)" not in (line := host.stderr.readline()):  # progress is live
+            assert line
+        pids = until_blocking(lambda: pids_in(tmp_path / "pids"))
+        host.send_signal(number)
+        assert "cancelled by user" in host.stderr.read()
+    assert (host.returncode, existing(pids)) == (1, [])
+    assert json.loads(cli("tasks", "--json").stdout)[0]["status"] == "cancelled"
+
+
+def test_text_stays_text_in_the_terminal(cli):
+    hostile = "\x1b]0;title\x07[bold]x[/oops] :smile: \x9b2J \u202e"
+    ran = cli("run", "app:agent", hostile)
+    [task] = json.loads(cli("tasks", "--json").stdout)
+    for shown in (ran.stdout + ran.stderr, cli("tasks").stdout, cli("show", task["id"]).stdout):
+        assert not set(shown) & set("\x1b\x07\x9b\u202e")
+        assert "[bold]x[/oops] :smile:" in shown
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        (["run", "app", "hi"], "module:attribute"),
+        (["run", "nowhere:agent", "hi"], "no module 'nowhere'"),
+        (["run", "app:agnt", "hi"], "Did you mean 'agent'"),
+        (["run", "app:shout", "hi"], "must be an Agent"),
+        (["run", "app:both", "hi"], "--agent: crier, other"),
+        (["run", "app:agent", "hi", "--history", "none.json"], "No such file"),
+        (["run", "app:agent", "hi", "--history", "app.py"], "line 2 column 1"),
+        (["run", "app:agent", "hi", "--deadline", "0"], "deadline must be"),
+        (["tasks"], "There is no journal at"),
+        (["show", "1", "--store", "app.py"], "not a database"),
+    ],
+)
+def test_a_mistake_gets_one_clear_line(cli, tmp_path, args, message):
+    ran = cli(*args)
+    assert ran.returncode == 2
+    assert message in ran.stderr
+    assert "Traceback" not in ran.stderr
+    assert not (tmp_path / ".heeler").exists()
+
+
+def test_the_demo_kills_a_real_tree_and_says_that_its_model_is_scripted(cli):
+    ran = cli("demo")
+    assert ran.returncode == 0, ran.stdout + ran.stderr
+    assert "model here is scripted" in ran.stdout
+    assert ran.stdout.count("is gone") == 2
+
+
+def test_importing_heeler_loads_nothing_heavy():
+    code = (
+        "import sys; from heeler import *; from heeler.models import OpenAIChat; "
+        "print(*{'aiohttp', 'aiosqlite', 'cloudpickle', 'rich', 'typer'} & sys.modules.keys())"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
+
+
+def test_type_checkers_and_programs_see_the_same_public_names():
+    source = Path(heeler.__file__).read_text()
+    declared = [line.split()[-1] for line in source.splitlines() if "from heeler." in line]
+    assert sorted(declared) == heeler.__all__

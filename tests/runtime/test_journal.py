@@ -1,0 +1,209 @@
+import asyncio
+import os
+import sqlite3
+import stat
+from contextlib import aclosing, closing
+
+import pytest
+
+from heeler import JournalError, Runtime, UnknownTask, tool
+from heeler.actors.store import Entry, Heading
+from heeler.stores import open_store
+from heeler.stores.memory import MemoryStore
+from heeler.stores.sqlite import SQLiteStore
+from heeler.testing import Call
+from tests.support.agents import echo, events_of, kinds, scripted
+from tests.support.waiting import first, forever
+
+AGENT = scripted([echo])
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "new folder?" / "journal.db"
+
+
+@pytest.fixture(params=["sqlite", "memory"])
+def where(request, path):
+    return path if request.param == "sqlite" else ":memory:"
+
+
+def sql(path, statement):
+    with closing(sqlite3.connect(path, isolation_level=None)) as connection:
+        return connection.execute(statement).fetchall()
+
+
+def entry(task_id, first, last, lines, status="running"):
+    ended_at = None if status == "running" else 2.0
+    return Entry(task_id, first, last, 1, lines, Heading("a", None, "p", 1.0), status, ended_at)
+
+
+async def test_a_store_reads_from_any_event_and_takes_a_write_twice(where):
+    async with aclosing(await open_store(where)) as store:
+        await store.append([entry("1", 1, 2, b"ab"), entry("2", 1, 1, b"x")])
+        await store.append([entry("1", 3, 3, b"c")])
+        await store.append([entry("1", 3, 4, b"cd", "failed")])
+        assert [await store.read("1", after) for after in (0, 1, 2, 3, 4)] == [
+            *([b"ab", b"cd"], [b"ab", b"cd"]),
+            *([b"cd"], [b"cd"], []),
+        ]
+        listed = [(task.id, task.status) for task in await store.summaries(5)]
+        assert listed == [("2", "running"), ("1", "failed")]
+        assert await store.summary("3") is None
+
+
+async def test_the_memory_store_forgets_the_oldest_finished_tasks_past_its_limit():
+    store = MemoryStore(keep_bytes=25)
+    await store.append([entry("live", 1, 1, b"x" * 99)])
+    await store.append([entry(str(n), 1, 1, b"x" * 10, "completed") for n in range(4)])
+    assert [task.id for task in await store.summaries(9)] == ["3", "2", "live"]
+
+
+async def test_events_resume_from_any_point_of_a_long_log(where):
+    @tool(effect="write")
+    async def step():
+        return "é\n\u2028"
+
+    agent = scripted([*[Call("step")] * 99, "done"], [step], max_steps=100)
+    async with Runtime([agent], store=where) as runtime:
+        task = await runtime.submit(agent, "go \udc80")
+        events = await events_of(task)
+        assert len(events) == 400
+        for after in (1, 137, 399, 400, 999):
+            assert [event async for event in task.events(after=after)] == events[after:]
+        assert await (await runtime.task(task.id)).result() == await task.result()
+        with pytest.raises(UnknownTask):
+            await runtime.task("missing")
+
+
+async def test_the_files_are_readable_by_their_owner_only(path):
+    before = os.umask(0)
+    try:
+        async with Runtime([AGENT], store=path) as runtime:
+            await runtime.run(AGENT, "secret")
+            modes = {file.name: stat.S_IMODE(file.stat().st_mode) for file in path.parent.iterdir()}
+    finally:
+        os.umask(before)
+    assert modes == {f"journal.db{suffix}": 0o600 for suffix in ("", "-wal", "-shm")}
+    assert stat.S_IMODE(path.parent.stat().st_mode) == 0o700
+
+
+async def test_the_file_has_a_format_version_and_full_durability(path):
+    async with aclosing(await open_store(path)) as store:
+        assert await store._writer.execute_fetchall("PRAGMA synchronous") == [(2,)]
+    assert sql(path, "PRAGMA user_version") == [(1,)]
+    assert sql(path, "PRAGMA journal_mode") == [("wal",)]
+
+
+async def newer(path):
+    await (await open_store(path)).aclose()
+    sql(path, "PRAGMA user_version = 99")
+
+
+async def foreign(path):
+    sql(path, "CREATE TABLE orders (id)")
+
+
+async def text(path):
+    path.write_text("Not a database, but somebody's notes.\n" * 50)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [(newer, "format 99"), (foreign, "not a Heeler journal"), (text, "not a database")],
+)
+async def test_a_file_that_is_not_ours_to_read_is_refused_and_left_alone(tmp_path, make, message):
+    path = tmp_path / "file.db"
+    await make(path)
+    before = path.read_bytes()
+    with pytest.raises(JournalError, match=message):
+        await Runtime([AGENT], store=path).__aenter__()
+    assert path.read_bytes() == before
+
+
+async def test_a_gap_in_a_log_is_an_error(path):
+    async with Runtime([AGENT], store=path) as runtime:
+        result = await runtime.run(AGENT, "go")
+        sql(path, "DELETE FROM events WHERE first_seq = 1")
+        with pytest.raises(JournalError, match="lacks event 1"):
+            await (await runtime.task(result.task_id)).result()
+
+
+async def test_a_submission_and_an_intent_are_on_disk_before_anything_follows(path):
+    @tool(effect="write")
+    async def pay():
+        return [lines.decode() for (lines,) in sql(path, "SELECT lines FROM events")]
+
+    agent = scripted([Call("pay"), "done"], [pay])
+    async with Runtime([agent], store=path) as runtime:
+        task = await runtime.submit(agent, "go")
+        assert sql(path, "SELECT id FROM tasks") == [(task.id,)]
+        [call] = (await task.result()).calls
+        assert sql(path, "SELECT status FROM tasks") == [("completed",)]
+    assert '"kind":"call_started"' in call.value[-1]
+    assert call.key in call.value[-1]
+
+
+async def test_commits_are_shared_between_tasks(path, monkeypatch):
+    commits, append = [], SQLiteStore.append
+    monkeypatch.setattr(SQLiteStore, "append", lambda *args: commits.append(1) or append(*args))
+    async with Runtime([AGENT], store=path) as runtime:
+        await asyncio.gather(*(runtime.run(AGENT, "go") for _ in range(1200)))
+    assert sql(path, "SELECT count(*) FROM tasks WHERE status = 'completed'") == [(1200,)]
+    assert len(commits) < 60
+
+
+async def test_runtimes_can_start_together_on_one_file_and_follow_each_others_tasks(path):
+    agent = scripted([lambda _: forever()])
+    runtimes = [Runtime([agent], store=path) for _ in range(4)]
+    await asyncio.gather(*(runtime.__aenter__() for runtime in runtimes))
+    task = await runtimes[0].submit(agent, "go")
+    seen = await runtimes[1].task(task.id)
+    await first(seen, "model_started")
+    with pytest.raises(RuntimeError, match="another runtime"):
+        await seen.cancel()
+    assert await task.cancel() == await seen.result()
+    await asyncio.gather(*(runtime.__aexit__(None, None, None) for runtime in runtimes))
+
+
+async def test_on_a_full_disk_no_effect_starts_and_the_log_is_whole_once_there_is_room(path):
+    paid, asked = [], asyncio.Event()
+
+    @tool(effect="write")
+    async def pay(note: str):
+        paid.append(note)
+
+    async def model(_):
+        await asked.wait()
+        return Call("pay", {"note": "x" * 100_000})
+
+    agent = scripted([model], [pay])
+    async with Runtime([agent], store=path) as runtime:
+        task, writer = await runtime.submit(agent, "go"), runtime._journal.store._writer
+        await writer.execute_fetchall("PRAGMA max_page_count = 1")
+        asked.set()
+        result = await task.result()
+        assert (result.status, result.stop.layer, paid) == ("failed", "journal", [])
+        assert "full" in result.residue[0].message
+        with pytest.raises(JournalError, match="full"):
+            await runtime.submit(agent, "x" * 100_000)
+        await writer.execute_fetchall("PRAGMA max_page_count = 100000")
+    async with Runtime(store=path) as runtime:
+        assert kinds(await events_of(await runtime.task(task.id)))[-1] == "task_ended"
+    assert sql(path, "SELECT id FROM tasks") == [(task.id,)]
+
+
+@pytest.mark.looptime
+async def test_a_stalled_store_makes_a_task_late_and_that_is_recorded(monkeypatch):
+    append = MemoryStore.append
+
+    async def slow(store, entries):
+        await asyncio.sleep(7 if entries[0].ended_at else 0)
+        await append(store, entries)
+
+    monkeypatch.setattr(MemoryStore, "append", slow)
+    agent = scripted(["done"], deadline=5)
+    async with Runtime([agent], store=":memory:") as runtime:
+        result = await runtime.run(agent, "go")
+        assert await (await runtime.task(result.task_id)).result() == result
+    assert (result.stop.late_ms, result.stop.late_cause) == (2000, "the store was slow")

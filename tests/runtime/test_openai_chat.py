@@ -1,0 +1,227 @@
+import asyncio
+import socket
+import time
+from email.utils import formatdate
+
+import pytest
+from aiohttp import web
+from hypothesis import given
+from hypothesis import strategies as st
+
+from heeler import Agent, Limits, Runtime, tool
+from heeler.models import Message, ModelError, OpenAIChat, Request, Usage
+from heeler.models.sse import EventParser
+from tests.support.model_server import (
+    KEEP_ALIVES,
+    KEY,
+    SILENCE,
+    calls,
+    chunk,
+    ending,
+    says,
+    sse,
+    violation,
+)
+
+
+@tool(effect="read")
+async def double(n: int) -> int:
+    """Double a number."""
+    return 2 * n
+
+
+async def run(model, /, history=(), **limits):
+    agent = Agent("a", model=model, instructions="Hi.", tools=[double], limits=Limits(**limits))
+    async with Runtime([agent], store=":memory:") as runtime:
+        return await runtime.run(agent, "go", history=history)
+
+
+async def ask(model, text="go"):
+    async with model.connect() as respond:
+        return await respond(Request("", (Message("user", text),), (), True))
+
+
+async def failure(model):
+    with pytest.raises(ModelError) as caught:
+        await ask(model)
+    return caught.value
+
+
+async def test_parallel_calls_are_put_together_from_interleaved_deltas(server):
+    turn = calls(("double", {"n": 1}), ("double", {"n": 20}))
+    result = await run(server.model(turn, says("Two and forty.")))
+    assert ([call.value for call in result.calls], result.output) == ([2, 40], "Two and forty.")
+    assert result.usage == Usage(22, 14)
+    assert server.requests[1]["messages"][-2:] == [
+        {"role": "tool", "content": "2", "tool_call_id": "id0"},
+        {"role": "tool", "content": "40", "tool_call_id": "id1"},
+    ]
+
+
+async def test_settings_are_sent_and_unset_ones_are_not(server):
+    await run(server.model(says("ok"), temperature=0, max_tokens=9, extra_body={"top_k": 4}))
+    [sent] = server.requests
+    assert (sent["temperature"], sent["max_tokens"], sent["top_k"]) == (0, 9, 4)
+    assert "top_p" not in sent
+    assert sent["tools"][0]["function"]["description"] == "Double a number."
+
+
+async def test_history_comes_between_the_instructions_and_the_prompt(server):
+    call = {"id": "h", "type": "function", "function": {"name": "double", "arguments": '{"n":1}'}}
+    history = [
+        {"role": "user", "content": "Double 1."},
+        {"role": "assistant", "content": "", "tool_calls": [call]},
+        {"role": "tool", "content": "2", "tool_call_id": "h"},
+    ]
+    await run(server.model(says("ok")), history)
+    assert server.requests[0]["messages"][1:] == [*history, {"role": "user", "content": "go"}]
+
+
+async def test_the_last_step_keeps_the_tools_but_forbids_them(server):
+    await run(server.model(calls(("double", {"n": 1})), says("ok")), max_steps=2)
+    first, last = server.requests
+    assert (first.get("tool_choice"), last["tool_choice"]) == (None, "none")
+    assert last["tools"] == first["tools"]
+    assert last["messages"][: len(first["messages"])] == first["messages"]
+
+
+@pytest.mark.parametrize("finish", ["tool_calls", "length"])
+async def test_broken_arguments_do_not_poison_the_next_request(server, finish):
+    result = await run(server.model(calls(("double", '{"n": '), finish=finish), says("Sorry.")))
+    assert (result.status, result.calls[0].status) == ("completed", "refused")
+
+
+@pytest.mark.parametrize("ids", [("", ""), ("same", "same")])
+async def test_calls_without_proper_ids_get_their_own(server, ids):
+    function = {"name": "double", "arguments": '{"n": 1}'}
+    parts = [{"index": n, "id": given, "function": function} for n, given in enumerate(ids)]
+    result = await run(server.model([chunk({"tool_calls": parts}), *ending("stop")], says("ok")))
+    assert [call.value for call in result.calls] == [2, 2]
+
+
+async def test_reasoning_goes_back_unchanged(server):
+    turn = [chunk({"reasoning_content": "Hm. "}), *calls(("double", {"n": 1}))]
+    await run(server.model(turn, says("ok")))
+    assert server.requests[1]["messages"][-2]["reasoning_content"] == "Hm. "
+
+
+async def test_a_large_request_and_a_large_line_get_through(server):
+    text = "é" * 3_000_000
+    reply = await ask(server.model([chunk({"content": text}), *ending("stop")]), text)
+    assert reply.message.content == server.requests[0]["messages"][0]["content"] == text
+
+
+@pytest.mark.parametrize("start", [[], [chunk({"content": "a"}), chunk({"content": "b"})]])
+async def test_silence_trips_the_read_limit(server, start):
+    error = await failure(server.model([*start, SILENCE], read_timeout=0.1))
+    assert (error.code, error.retryable) == ("read_timeout", True)
+
+
+async def test_keep_alives_alone_trip_the_model_limit(server):
+    result = await run(server.model([KEEP_ALIVES]), model=0.2, model_retries=0)
+    assert (result.stop.layer, result.stop.reason) == ("model", "timeout")
+
+
+async def test_a_server_that_never_completes_the_handshake_trips_the_connect_limit():
+    with socket.create_server(("127.0.0.1", 0)) as mute:
+        url = f"https://127.0.0.1:{mute.getsockname()[1]}/v1"
+        result = await run(OpenAIChat("m", base_url=url, connect_timeout=0.1), model_retries=0)
+    assert (result.stop.layer, result.stop.reason) == ("model", "connect_timeout")
+
+
+async def test_a_refused_connection_names_the_host():
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        host = f"127.0.0.1:{closed.getsockname()[1]}"
+        error = await failure(OpenAIChat("m", base_url=f"http://{host}/v1"))
+    assert (error.code, host in str(error)) == ("connection_error", True)
+
+
+@pytest.mark.parametrize(
+    ("reply", "code"),
+    [
+        (says("cut off here")[:-3], "incomplete_reply"),
+        (calls(("double", {"n": 1}))[:-3], "incomplete_reply"),
+        ([sse({"error": {"message": "overloaded"}})], "server_error"),
+        ([b"data: <html>\n\n"], "bad_reply"),
+    ],
+)
+async def test_a_stream_that_is_not_whole_is_a_fault(server, reply, code):
+    error = await failure(server.model(reply))
+    assert (error.code, error.retryable) == (code, True)
+
+
+@pytest.mark.parametrize(
+    ("status", "body", "headers", "code", "retryable", "delay"),
+    [
+        (429, "slow", {"Retry-After": "3"}, "rate_limited", True, 3),
+        (429, "slow", {"retry-after-ms": "250"}, "rate_limited", True, 0.25),
+        (429, "slow", {"Retry-After": "soon"}, "rate_limited", True, None),
+        (429, '{"error": {"code": "insufficient_quota"}}', {}, "quota", False, None),
+        (529, "<html>busy</html>", {}, "server_error", True, None),
+        (400, '{"error": {"message": "too long"}}', {}, "bad_request", False, None),
+        (307, "", {"Location": "/elsewhere"}, "bad_request", False, None),
+        (200, "{}", {}, "bad_reply", False, None),
+    ],
+)
+async def test_http_errors_are_sorted(server, status, body, headers, code, retryable, delay):
+    error = await failure(server.model(web.Response(status=status, text=body, headers=headers)))
+    assert (error.code, error.retryable, error.retry_after) == (code, retryable, delay)
+
+
+async def test_retry_after_may_be_a_date(server):
+    headers = {"Retry-After": formatdate(time.time() + 86_400, usegmt=True)}
+    error = await failure(server.model(web.Response(status=503, headers=headers)))
+    assert error.retry_after == pytest.approx(86_400, rel=0.01)
+
+
+async def test_a_fault_is_retried(server):
+    busy = web.Response(status=503, headers={"Retry-After": "0"})
+    assert (await run(server.model(busy, says("ok")))).output == "ok"
+
+
+async def test_a_refused_key_is_kept_out_of_the_error(server):
+    result = await run(server.model(api_key="sk-wrong-but-secret"))
+    assert result.stop.reason == "unauthorized"
+    assert "Wrong key: Bearer [key]" in result.stop.message
+
+
+async def test_the_key_in_the_environment_is_not_sent_to_another_server(server, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    assert "Wrong key: None" in str(await failure(server.model(api_key=None)))
+
+
+async def test_a_missing_key_is_refused_at_start(monkeypatch):
+    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+    with pytest.raises(ValueError, match="Set OPENAI_API_KEY"):
+        await Runtime([Agent("a", model=OpenAIChat("m"))], store=":memory:").__aenter__()
+
+
+async def test_more_than_a_hundred_requests_can_be_open_at_once(server):
+    model = server.model(*[[SILENCE]] * 120)
+    async with Runtime([Agent("a", model=model)], store=":memory:", drain=0) as runtime:
+        for _ in range(120):
+            await runtime.submit("a", "go")
+        async with asyncio.timeout(20):
+            while len(server.requests) < 120:
+                server.silent.clear()
+                await server.silent.wait()
+
+
+def test_the_test_server_refuses_a_call_without_its_result():
+    call = {"id": "1", "function": {"name": "a", "arguments": "{}"}}
+    messages = [{"role": "assistant", "content": "", "tool_calls": [call]}]
+    assert "no result" in violation({"model": "m", "stream": True, "messages": messages})
+
+
+@given(
+    st.lists(st.lists(st.from_regex(rb"[a-z:{ ]{0,8}", fullmatch=True), min_size=1, max_size=3)),
+    st.sampled_from([b"\n", b"\r\n", b"\r"]),
+    st.integers(1, 20),
+)
+def test_events_survive_any_line_ending_and_any_cutting(events, newline, size):
+    blocks = [[b": comment", *(b"data: " + line for line in lines), b""] for lines in events]
+    stream, parser = b"".join(line + newline for block in blocks for line in block), EventParser()
+    pieces = [stream[start : start + size] for start in range(0, len(stream), size)]
+    found = [event for piece in pieces for event in parser.feed(piece)]
+    assert found == [b"\n".join(lines) for lines in events]
