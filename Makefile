@@ -27,6 +27,7 @@ package: dev
 	PYTHON=$(BIN)/python bash .ci/try-package
 
 bench: .venv-bench/peers
+	@rm -rf build/lib
 	.venv-bench/bin/pip install -q --disable-pip-version-check --no-deps --force-reinstall .
 	.venv-bench/bin/python -m benchmarks $(ARGS)
 

@@ -1,0 +1,1 @@
+"""Heeler beside its peers. Run with `make bench`."""

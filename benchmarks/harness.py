@@ -1,0 +1,64 @@
+"""Runs each measurement in a fresh process, taking turns between Heeler and its peers."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+from dataclasses import dataclass, field
+
+_NO_TELEMETRY = {"LANGSMITH_TRACING": "false", "DO_NOT_TRACK": "1"}
+_RUN_ONE = """
+import asyncio, importlib, inspect, json, sys
+module, name, *arguments = json.loads(sys.argv[1])
+figure = getattr(importlib.import_module("benchmarks." + module), name)(*arguments)
+print(json.dumps(asyncio.run(figure) if inspect.iscoroutine(figure) else figure))
+"""
+
+
+@dataclass
+class Comparison:
+    """One figure for Heeler and for each peer. A probe is (module, function, *arguments)."""
+
+    title: str
+    unit: str
+    heeler: tuple
+    peers: dict[str, tuple]
+    floor: float | None = None
+    """How many times better than the best peer Heeler has to be."""
+    less_is_better: bool = False
+    samples: dict[str, list[float]] = field(default_factory=dict)
+
+    def measure(self, rounds):
+        for _ in range(rounds):
+            for name, probe in {"Heeler": self.heeler, **self.peers}.items():
+                self.samples.setdefault(name, []).append(run_probe(probe))
+
+    def median(self, name):
+        return statistics.median(self.samples[name])
+
+    @property
+    def advantage(self):
+        ours, theirs = self.median("Heeler"), [self.median(peer) for peer in self.peers]
+        return min(theirs) / ours if self.less_is_better else ours / max(theirs)
+
+    @property
+    def missed(self):
+        return self.floor is not None and self.advantage < self.floor
+
+    def row(self):
+        others = ", ".join(f"{name} {_number(self.median(name))}" for name in self.peers)
+        floor = f"{self.floor:g}x{' MISSED' if self.missed else ''}" if self.floor else ""
+        cells = [f"{self.title}, {self.unit}", _number(self.median("Heeler")), others]
+        return f"| {' | '.join(cells)} | {self.advantage:.1f}x | {floor} |"
+
+
+def run_probe(probe):
+    output = subprocess.check_output(
+        [sys.executable, "-c", _RUN_ONE, json.dumps(probe)], env={**os.environ, **_NO_TELEMETRY}
+    )
+    return json.loads(output.splitlines()[-1])
+
+
+def _number(value):
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"

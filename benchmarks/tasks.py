@@ -1,0 +1,122 @@
+"""Tasks a second. A task is four scripted model calls and three calls of a tool that does nothing.
+
+Both sides run on asyncio's own loop. Durable means SQLite in WAL mode with synchronous=FULL.
+"""
+
+import asyncio
+import itertools
+import operator
+import sqlite3
+import tempfile
+import time
+from contextlib import AsyncExitStack, closing
+from pathlib import Path
+from typing import Annotated, TypedDict
+
+SECONDS = 3.0
+EXPECTED = ("done", [1, 2, 3])
+
+
+async def _rate(run_task, at_once):
+    """Returns tasks a second, and how many were run in all. Checks the work of each."""
+    count = 0
+
+    async def keep_going(until):
+        nonlocal count
+        while time.perf_counter() < until:
+            outcome = await run_task()
+            if outcome != EXPECTED:
+                raise AssertionError(f"A task gave {outcome}")
+            count += 1
+
+    async def spell(seconds):
+        before, began = count, time.perf_counter()
+        await asyncio.gather(*(keep_going(began + seconds) for _ in range(at_once)))
+        return (count - before) / (time.perf_counter() - began)
+
+    await spell(0.5)  # warm up
+    return await spell(SECONDS), count
+
+
+def _check_stored(path, query, expected):
+    with closing(sqlite3.connect(path)) as database:
+        [(stored,)] = database.execute(query)
+        [(mode,)] = database.execute("PRAGMA journal_mode")
+    if (stored, mode) != (expected, "wal"):
+        raise AssertionError(f"{stored} of {expected} tasks are stored, in mode {mode}")
+
+
+async def heeler(durable, at_once):
+    from heeler import Agent, Runtime, tool
+    from heeler.testing import Call, ScriptedModel
+
+    @tool(effect="read")
+    async def noop(n: int) -> int:
+        return n
+
+    script = [*(Call("noop", {"n": n}) for n in (1, 2, 3)), "done"]
+    agent = Agent("bench", model=ScriptedModel(script), tools=[noop])
+
+    async def run_task():
+        result = await runtime.run(agent, "go")
+        return result.output, [call.value for call in result.calls]
+
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "journal.db")
+        async with Runtime([agent], store=path if durable else ":memory:") as runtime:
+            rate, count = await _rate(run_task, at_once)
+        if durable:
+            _check_stored(path, "SELECT count(*) FROM tasks WHERE status = 'completed'", count)
+    return rate
+
+
+class _State(TypedDict):
+    messages: Annotated[list, operator.add]
+
+
+async def langgraph(durable, at_once):
+    """A bare StateGraph over plain dicts: no message classes, no validation, and in memory no
+    checkpointer at all."""
+    from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
+    from langgraph.graph import END, START, StateGraph
+
+    async def noop(n):
+        return n
+
+    async def model(state):
+        turn = 1 + sum(message["role"] == "assistant" for message in state["messages"])
+        reply = {"call": {"n": turn}} if turn <= 3 else {"content": "done"}
+        return {"messages": [{"role": "assistant", **reply}]}
+
+    async def tools(state):
+        return {
+            "messages": [{"role": "tool", "content": await noop(**state["messages"][-1]["call"])}]
+        }
+
+    async def route(state):
+        return "tools" if "call" in state["messages"][-1] else END
+
+    builder = StateGraph(_State).add_node(model).add_node(tools)
+    builder.add_edge(START, "model").add_conditional_edges("model", route).add_edge(
+        "tools", "model"
+    )
+    threads = itertools.count()
+
+    async def run_task():
+        config = {"configurable": {"thread_id": str(next(threads))}} if durable else None
+        state = await graph.ainvoke({"messages": [{"role": "user", "content": "go"}]}, config)
+        values = [message["content"] for message in state["messages"] if message["role"] == "tool"]
+        return state["messages"][-1]["content"], values
+
+    with tempfile.TemporaryDirectory() as folder:
+        path, saver = str(Path(folder, "checkpoints.db")), None
+        async with AsyncExitStack() as stack:
+            if durable:
+                saver = await stack.enter_async_context(AsyncSqliteSaver.from_conn_string(path))
+                await saver.setup()
+                await saver.conn.execute("PRAGMA synchronous = FULL")
+            graph = builder.compile(checkpointer=saver)
+            rate, count = await _rate(run_task, at_once)
+        if durable:
+            _check_stored(path, "SELECT count(DISTINCT thread_id) FROM checkpoints", count)
+    return rate
