@@ -1,5 +1,7 @@
 """The actor that carries out one task."""
 
+import asyncio
+
 import msgspec
 
 from heeler.actors import wording
@@ -108,6 +110,7 @@ class Planner(Actor):
         except JournalError as error:
             ending = Ending("failed", "journal", "write_failed", str(error))
         if not self._ending:
+            self.scope.disown(asyncio.current_task())  # it ends here, and needs no stopping
             self.address.tell(ending)
 
     def _time_up(self) -> None:

@@ -5,11 +5,11 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import AsyncExitStack
 from functools import partial
 from types import TracebackType
-from typing import Any, Self, cast
+from typing import Any, Final, Self, cast
 
 from heeler.actors import wording
 from heeler.actors.agent import Agent
@@ -78,9 +78,9 @@ class Runtime:
             )
         check_seconds("drain", drain, zero=True)
         check_count("max_tasks", max_tasks)
-        self._agents = _by_name(agents)
-        self._store = store
-        self._deps = deps
+        self.agents: Final[Mapping[str, Agent]] = _by_name(agents)
+        self.store: Final = store
+        self.deps: Final = deps
         self._drain = drain
         self._max_tasks = max_tasks
         self._briefs: dict[Agent, Brief] = {}
@@ -146,10 +146,10 @@ class Runtime:
         self._clock = clock_of(self._loop)
         self._toolbox = Toolbox()
         async with AsyncExitStack() as stack:
-            self._journal = Journal(await open_store(self._store))
+            self._journal = Journal(await open_store(self.store))
             stack.push_async_callback(self._journal.close)
             models: dict[int, tuple[Respond, Pace]] = {}
-            for agent in self._agents.values():
+            for agent in self.agents.values():
                 if id(agent.model) not in models:
                     respond = await stack.enter_async_context(agent.model.connect())
                     models[id(agent.model)] = respond, Pace()
@@ -158,10 +158,10 @@ class Runtime:
             self._root = await stack.enter_async_context(self._build_tree(resting))
             stack.callback(resting.set)
             stack.push_async_callback(self._toolbox.close)
-            tools = (tool for agent in self._agents.values() for tool in agent.tools)
+            tools = (tool for agent in self.agents.values() for tool in agent.tools)
             executors = cast(Supervisor, self._root.subtree("executors"))
             await self._toolbox.add(tools, executors, self._root["keeper"])
-            for agent in self._agents.values():
+            for agent in self.agents.values():
                 self._briefs[agent] = self._brief(agent, *models[id(agent.model)])
             stack.push_async_callback(self._end_tasks)
             self._stack = stack.pop_all()
@@ -230,7 +230,7 @@ class Runtime:
         limits = agent.limits.changed_by(limits) if limits else agent.limits
         heading = Heading(agent.name, user, prompt[:200], time.time())
         log = TaskLog(self._journal, new_task_id(), heading)
-        job = Job(log, limits, user, self._deps, self._clock, self._blame, self._forget)
+        job = Job(log, limits, user, self.deps, self._clock, self._blame, self._forget)
         conversation = [*earlier, Message("user", prompt)]
         planner = partial(Planner, job, self._briefs[agent], conversation)
         job.planner = self._planners.start_child(
@@ -242,9 +242,9 @@ class Runtime:
 
     def _find(self, agent: Agent | str) -> Agent:
         name = getattr(agent, "name", agent)
-        found = self._agents.get(name) if isinstance(name, str) else None
+        found = self.agents.get(name) if isinstance(name, str) else None
         if found is None:
-            raise LookupError(f"This runtime has no agent {name!r}.{nearest(name, self._agents)}")
+            raise LookupError(f"This runtime has no agent {name!r}.{nearest(name, self.agents)}")
         if found is not agent and not isinstance(agent, str):
             raise LookupError(f"This runtime was given a different agent named {name!r}.")
         return found

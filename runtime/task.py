@@ -39,6 +39,8 @@ class Task:
             async for event in stored_events(self._store, self.id, after):
                 after = event.seq
                 yield event
+            if finished and self._job is not None and after < self._job.log.stored:
+                raise UnknownTask(self.id)  # the store has forgotten it
             if finished:
                 return
             if self._job is None:

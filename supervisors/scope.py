@@ -106,7 +106,11 @@ class Scope:
         if self.closed:
             task.cancel()
         else:
-            self._register(task, self._forget)
+            self._register(task, self.disown)
+
+    def disown(self, task: asyncio.Task[Any] | None) -> None:
+        if self._tasks:
+            self._tasks.discard(task)
 
     def hold(self, member: Stoppable) -> None:
         """Own a process or thread until it ends or is released."""
@@ -182,7 +186,7 @@ class Scope:
 
         stubborn = [task for task in (*lead, *(self._tasks or ())) if not task.done()]
         for task in stubborn:
-            self._register(task, self._forget)  # still a member, so what it starts is refused
+            self._register(task, self.disown)  # still a member, so what it starts is refused
             task.cancel()
         return [Leftover("task", _describe(task), task) for task in stubborn] + [
             Leftover(member.kind, str(member), member.ended)
@@ -205,16 +209,12 @@ class Scope:
         self._tasks.add(task)
         task.add_done_callback(on_done)
 
-    def _forget(self, task: asyncio.Task[Any]) -> None:
-        if self._tasks:
-            self._tasks.discard(task)
-
     def _member_ended(self, ended: asyncio.Future[Any]) -> None:
         if self._members:
             self._members.pop(ended, None)
 
     def _spawned_ended(self, task: asyncio.Task[Any]) -> None:
-        self._forget(task)
+        self.disown(task)
         if self._on_error and not task.cancelled() and (error := task.exception()):
             self._on_error(error)
 

@@ -1,10 +1,11 @@
-"""Finds the agent that a command line names."""
+"""Finds the app and the agent that a command line names."""
 
 import importlib
 import os
 import sys
 
 from heeler.actors.agent import Agent
+from heeler.runtime import Runtime
 from heeler.supervisors.options import nearest
 
 
@@ -12,8 +13,8 @@ class UsageError(Exception):
     """The command cannot be carried out as given."""
 
 
-def load_agent(app: str, name: str | None) -> Agent:
-    """`app` is "module:attribute", where the attribute is an agent or a list of agents."""
+def load_app(app: str) -> Runtime:
+    """`app` is "module:attribute": an agent, a list of agents, or a runtime not yet entered."""
     module_name, _, attribute = app.rpartition(":")
     if not module_name or not attribute:
         raise UsageError(f"APP must be module:attribute, as in shop:agent; got {app!r}.")
@@ -32,11 +33,18 @@ def load_agent(app: str, name: str | None) -> Agent:
         hint = nearest(attribute, [n for n, it in vars(module).items() if isinstance(it, Agent)])
         raise UsageError(f"Module {module_name!r} has no attribute {attribute!r}.{hint}")
     found = getattr(module, attribute)
+    if isinstance(found, Runtime):
+        return found
     agents = found if isinstance(found, (list, tuple)) else [found]
     if not agents or not all(isinstance(agent, Agent) for agent in agents):
-        raise UsageError(f"{app} must be an Agent or a list of them; got a {type(found).__name__}.")
-    matching: list[Agent] = [agent for agent in agents if name in (None, agent.name)]
+        raise UsageError(
+            f"{app} must be an Agent, a list or a Runtime; got a {type(found).__name__}."
+        )
+    return Runtime(agents)
+
+
+def choose_agent(app: Runtime, name: str | None) -> Agent:
+    matching = [agent for agent in app.agents.values() if name in (None, agent.name)]
     if len(matching) != 1:
-        names = ", ".join(agent.name for agent in agents)
-        raise UsageError(f"Choose one of the agents of {app} with --agent: {names}.")
+        raise UsageError(f"Choose one of the app's agents with --agent: {', '.join(app.agents)}.")
     return matching[0]

@@ -13,14 +13,13 @@ import msgspec
 import typer
 from rich.console import Console
 
-from heeler.actors.agent import Agent
 from heeler.actors.errors import JournalError, UnknownTask, WorkerError
 from heeler.actors.events import Event, result_of
 from heeler.actors.limits import Limits
 from heeler.actors.model import Message
 from heeler.actors.records import Result
 from heeler.actors.store import TaskSummary, stored_events
-from heeler.cli.apps import UsageError, load_agent
+from heeler.cli.apps import UsageError, choose_agent, load_app
 from heeler.cli.render import Timeline, harmless, residue_lines, task_table
 from heeler.history import read_history_file
 from heeler.runtime import Runtime
@@ -35,7 +34,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-StoreOption = Annotated[str, typer.Option(envvar="HEELER_STORE", help="The journal's file.")]
+_STORE = typer.Option(envvar="HEELER_STORE", metavar="FILE", help="The journal.")
+StoreOption = Annotated[str, _STORE]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -51,13 +51,13 @@ def demo() -> None:
 @app.command()
 def run(
     target: Annotated[str, typer.Argument(metavar="APP", help="An agent, as module:attribute.")],
-    prompt: str,
+    prompt: Annotated[str, typer.Argument(metavar="PROMPT", help="What to ask.")],
     history: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Earlier messages, as JSON.")
     ] = None,
-    agent: Annotated[str | None, typer.Option(help="Which agent, if APP is a list.")] = None,
+    agent: Annotated[str | None, typer.Option(help="Which agent, if APP has several.")] = None,
     deadline: Annotated[float | None, typer.Option(help="Seconds for the whole task.")] = None,
-    store: StoreOption = DEFAULT_STORE,
+    store: Annotated[str | None, _STORE] = None,
     json: JsonOption = False,
 ) -> None:
     """Run one task. Progress goes to stderr, and the exit status is 0 only if it completed."""
@@ -69,10 +69,12 @@ def run(
     # What the app prints must not mix with the answer.
     with redirect_stdout(sys.stderr):
         try:
-            chosen = load_agent(target, agent)
+            loaded = load_app(target)
+            chosen = choose_agent(loaded, agent)
         except UsageError as error:
             _fail(str(error))
-        result = _carry_out(_run_task(chosen, prompt, earlier, deadline, store, quiet=json))
+        runtime = Runtime([chosen], store=store or loaded.store, deps=loaded.deps, drain=0)
+        result = _carry_out(_run_task(runtime, prompt, earlier, deadline, quiet=json))
     if json:
         _print_json(result)
     elif result.output is not None:
@@ -126,17 +128,17 @@ def show(
 
 
 async def _run_task(
-    agent: Agent,
+    runtime: Runtime,
     prompt: str,
     history: tuple[Message, ...],
     deadline: float | None,
-    store: str,
     *,
     quiet: bool,
 ) -> Result:
     console, timeline = _console(stderr=True, quiet=quiet), Timeline()
     limits = None if deadline is None else Limits(deadline=deadline)
-    async with Runtime([agent], store=store, drain=0) as runtime:
+    [agent] = runtime.agents
+    async with runtime:
         task = await runtime.submit(agent, prompt, history=history, limits=limits)
         cancels = []
         for number in (signal.SIGINT, signal.SIGTERM):

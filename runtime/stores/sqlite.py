@@ -145,12 +145,14 @@ class SQLiteStore:
             await self._switch_to_wal()
             await self._writer.executescript(_CREATE + _PREPARE if is_new else _PREPARE)
 
-    async def _connect(self) -> aiosqlite.Connection:
-        connection = await aiosqlite.connect(
+    def _connection(self) -> aiosqlite.Connection:
+        return aiosqlite.connect(
             f"{self._path.as_uri()}?mode=rw", uri=True, isolation_level=None, timeout=_BUSY_SECONDS
         )
-        self._connections.append(connection)
-        return connection
+
+    async def _connect(self) -> aiosqlite.Connection:
+        self._connections.append(await self._connection())
+        return self._connections[-1]
 
     async def _switch_to_wal(self) -> None:
         """Under contention this fails at once, despite the busy timeout."""
@@ -165,7 +167,11 @@ class SQLiteStore:
 
     async def _select(self, query: str, *values: object) -> list[Any]:
         with self._explained():
-            return list(await self._reader.execute_fetchall(query, values))
+            if self._connections:
+                return list(await self._reader.execute_fetchall(query, values))
+            # A listener may still be catching up when its runtime closes.
+            async with self._connection() as reader:
+                return list(await reader.execute_fetchall(query, values))
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

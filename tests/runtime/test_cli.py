@@ -14,7 +14,7 @@ from tests.support.waiting import existing, pids_in, until_blocking
 HEELER = str(Path(sys.executable).with_name("heeler"))
 APP = """
 import os, time
-from heeler import Agent, tool
+from heeler import Agent, Context, Runtime, tool
 from heeler.testing import Call, ScriptedModel
 
 print("noise at import")
@@ -35,6 +35,13 @@ def model(request):
 
 agent = Agent("crier", model=ScriptedModel(model), tools=[shout])
 both = [agent, agent.replace(name="other")]
+
+@tool(effect="read")
+async def deps(ctx: Context):
+    return ctx.deps
+
+script = ScriptedModel([Call("deps"), lambda request: request.messages[-1].content])
+runtime = Runtime([Agent("a", model=script, tools=[deps])], store="own.db", deps="the shop")
 """
 
 
@@ -70,6 +77,11 @@ def test_history_comes_from_a_file(cli, tmp_path):
     (tmp_path / "history.json").write_text(json.dumps(earlier))
     ran = cli("run", "app.py:both", "a", "--agent", "other", "--history", "history.json", "--json")
     assert json.loads(ran.stdout)["output"] == "A after 5 messages"
+
+
+def test_an_app_can_be_a_runtime_with_its_own_store_and_deps(cli):
+    assert cli("run", "app:runtime", "hi").stdout == "the shop\n"
+    assert "completed" in cli("tasks", "--store", "own.db").stdout
 
 
 def test_a_task_that_does_not_complete_exits_with_1(cli):

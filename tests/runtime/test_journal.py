@@ -76,6 +76,15 @@ async def test_events_resume_from_any_point_of_a_long_log(where):
             await runtime.task("missing")
 
 
+async def test_a_listener_hears_the_end_of_a_task_that_a_shutdown_cancels(where):
+    agent = scripted([lambda _: forever()])
+    async with Runtime([agent], store=where, drain=0) as runtime:
+        task = await runtime.submit(agent, "go")
+        listener = asyncio.create_task(events_of(task))
+    assert (await listener)[-1].stop.reason == "shutdown"
+    assert await events_of(task) == await listener
+
+
 async def test_the_files_are_readable_by_their_owner_only(path):
     before = os.umask(0)
     try:
