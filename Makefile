@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 
 # A strict editable install links each file, so a new file needs a new install.
 SOURCES := $(shell find runtime actors supervisors -name '*.py' | sort | cksum | cut -d' ' -f1)
-INSTALL := $(BIN)/pip install -q --disable-pip-version-check --config-settings editable_mode=strict
+INSTALL := $(BIN)/uv pip install -q --python $(BIN)/python --config-settings editable_mode=strict
 INSTALLED := $(VENV)/installed-$(SOURCES)
 
 .PHONY: demo dev test lint package bench clean
@@ -34,18 +34,20 @@ bench: .venv-bench/peers
 clean:
 	rm -rf .venv* build dist *.egg-info
 
-$(BIN)/pip:
-	$(PYTHON) -m venv $(VENV)
+# uv, because with pip the first `make demo` spends most of its time installing.
+$(BIN)/uv:
+	@echo "Setting up $(VENV) ..."
+	@$(PYTHON) -m venv $(VENV)
+	@$(BIN)/pip install -q --disable-pip-version-check uv
 
-$(INSTALLED): pyproject.toml | $(BIN)/pip
-	@echo "Installing Heeler into $(VENV) ..."
+$(INSTALLED): pyproject.toml | $(BIN)/uv
 	@rm -f $(VENV)/installed-*
-	@$(INSTALL) --no-compile -e .
+	@$(INSTALL) --reinstall-package heeler -e .
 	@touch $@
 
-$(INSTALLED)-dev: pyproject.toml | $(BIN)/pip
+$(INSTALLED)-dev: pyproject.toml | $(BIN)/uv
 	@rm -f $(VENV)/installed-*
-	$(INSTALL) -e '.[dev]'
+	@$(INSTALL) --reinstall-package heeler -e '.[dev]'
 	@touch $(INSTALLED) $@
 
 .venv-bench/peers: pyproject.toml benchmarks/requirements.txt

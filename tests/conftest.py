@@ -1,3 +1,4 @@
+import asyncio
 import gc
 import logging
 import random
@@ -7,6 +8,9 @@ import pytest
 from hypothesis import settings
 
 from tests.support.model_server import ModelServer
+
+# Otherwise looptime's plugin makes a loop for the first plain test, and nobody closes it.
+asyncio.set_event_loop(None)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
