@@ -1,21 +1,25 @@
 """Reads earlier messages, given in the Chat Completions format."""
 
 import json
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 
 from heeler.actors.model import Message, ToolCall
 from heeler.actors.text import clean
 from heeler.actors.values import to_json
+from heeler.supervisors.options import check_choice
 
 History = Iterable[Message | Mapping[str, Any]]
 
+_NOT_SPACE = re.compile(r"\S")
+
 
 class _Function(msgspec.Struct):
-    name: str
+    name: Annotated[str, msgspec.Meta(pattern=r"^[\w.-]+$")]
     arguments: str | dict[str, Any] = "{}"
 
 
@@ -32,7 +36,7 @@ class _Text(msgspec.Struct):
 class _ChatMessage(msgspec.Struct):
     """Fields that we have no use for are ignored: SDKs save many."""
 
-    role: Literal["user", "assistant", "tool", "system", "developer"]
+    role: Any
     content: str | list[_Text] | None = None
     tool_calls: list[_ToolCall] | None = None
     tool_call_id: str | None = None
@@ -55,7 +59,7 @@ def read_history(history: History) -> tuple[Message, ...]:
             if message.role != "tool" and unanswered:
                 raise ValueError(f"the result of call {unanswered[0]!r} must come first")
         except ValueError as error:
-            raise ValueError(f"Message {number} of the history: {error}.") from None
+            raise ValueError(f"Message {number} of the history: {str(error).rstrip('.')}") from None
         unanswered = [each for each in unanswered if each != message.tool_call_id]
         unanswered += [call.id for call in message.tool_calls]
         messages.append(message)
@@ -67,9 +71,15 @@ def read_history(history: History) -> tuple[Message, ...]:
 def read_history_file(path: Path) -> tuple[Message, ...]:
     """A JSON list, an object with a "messages" list, or one message a line."""
     text = path.read_text(encoding="utf-8-sig")
-    decoder, found, place = json.JSONDecoder(), [], 0
-    while (place := json.decoder.WHITESPACE.match(text, place).end()) < len(text):  # type: ignore[attr-defined]
-        document, place = decoder.raw_decode(text, place)
+    found, place = [], 0
+    while start := _NOT_SPACE.search(text, place):
+        try:
+            document, place = json.JSONDecoder().raw_decode(text, start.start())
+        except json.JSONDecodeError as error:
+            raise ValueError(
+                f"Line {error.lineno}, column {error.colno} is not valid JSON ({error.msg}). JSON "
+                "has no comments, code fences, single quotes or commas after the last item."
+            ) from None
         found.append(document)
     if len(found) == 1 and isinstance(found[0], list):
         return read_history(found[0])
@@ -84,6 +94,7 @@ def _convert(given: object) -> Message:
     found = msgspec.convert(given, _ChatMessage, from_attributes=True)
     if found.role in ("system", "developer"):
         raise ValueError(f"a {found.role} message belongs in the agent's `instructions`")
+    check_choice("role", found.role, ("user", "assistant", "tool"))
     if found.tool_calls and found.role != "assistant":
         raise ValueError("only an assistant message can have tool_calls")
     if found.content is None and not found.tool_calls:

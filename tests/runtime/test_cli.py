@@ -120,7 +120,7 @@ def test_text_stays_text_in_the_terminal(cli):
         (["run", "app:shout", "hi"], "must be an Agent"),
         (["run", "app:both", "hi"], "--agent: crier, other"),
         (["run", "app:agent", "hi", "--history", "none.json"], "No such file"),
-        (["run", "app:agent", "hi", "--history", "app.py"], "line 2 column 1"),
+        (["run", "app:agent", "hi", "--history", "app.py"], "Line 2, column 1 is not valid JSON"),
         (["run", "app:agent", "hi", "--deadline", "0"], "deadline must be"),
         (["tasks"], "There is no journal at"),
         (["show", "1", "--store", "app.py"], "not a database"),
