@@ -4,6 +4,7 @@ from collections import deque
 from math import inf
 
 from heeler.actors.limits import Limits
+from heeler.supervisors.scope import CONFIRM
 from heeler.supervisors.timing import GRACE, backoff
 
 _RECENT = 60.0
@@ -25,10 +26,13 @@ class Pace:
         if seconds > self.slowest:
             self.slowest = seconds
 
-    def median(self, now: float) -> float:
+    def median(self, now: float, task_began: float) -> float:
         """Zero without recent samples, so that an untried call is let in."""
-        recent = sorted(seconds for at, seconds in self._samples if now - at <= _RECENT)
-        return recent[(len(recent) - 1) // 2] if recent else 0.0
+        recent = [sample for sample in self._samples if now - sample[0] <= _RECENT]
+        if len(recent) < 3:  # one slow call must not bar the tasks that come after it
+            recent = [sample for sample in recent if sample[0] > task_began]
+        durations = sorted(seconds for _, seconds in recent)
+        return durations[(len(durations) - 1) // 2] if durations else 0.0
 
 
 NO_CALL = Pace()
@@ -36,10 +40,10 @@ NO_CALL = Pace()
 
 class Budget:
     __slots__ = (
+        "_give_up_at",
         "_step",
         "cutoff",
         "deadline",
-        "give_up_at",
         "grace",
         "horizon",
         "horizon_layer",
@@ -53,8 +57,7 @@ class Budget:
         self.cutoff = self.deadline - reserve
         """When work must stop."""
         self.grace = min(GRACE, reserve / 2)
-        self.give_up_at = self.deadline - reserve / 4
-        """When clean-up must stop, to leave time for the final write."""
+        self._give_up_at = self.deadline - reserve / 4  # which leaves time for the final write
         self._step = limits.step or inf
         self.horizon = self.cutoff
         """When the calls of this step must stop, whatever their own limits."""
@@ -75,15 +78,23 @@ class Budget:
     def fits(self, now: float, call: Pace, after: Pace = NO_CALL, wait: float = 0.0) -> bool:
         """Whether there is time to wait, make a call, and make the one after it."""
         left = self.cutoff - now - wait
-        return left > call.slowest + after.slowest or left > call.median(now) + after.median(now)
+        if left > call.slowest + after.slowest:
+            return True
+        return left > call.median(now, self.submitted) + after.median(now, self.submitted)
 
     def retry_in(
         self, now: float, failures: int, call: Pace, after: Pace, asked: float | None = None
     ) -> float | None:
         """The wait before a retry, or None if none fits. `asked` is a `Retry-After`."""
         wait = backoff(failures, first=1.0, longest=30.0) if asked is None else asked
-        in_step = now + wait + call.median(now) < self.horizon
+        in_step = now + wait + call.median(now, self.submitted) < self.horizon
         return wait if in_step and self.fits(now, call, after, wait) else None
+
+    def stop_by(self, now: float) -> float:
+        """Until when to wait for work that is told to stop now."""
+        # A task that is late already still has its work stopped properly.
+        latest = self._give_up_at if now < self._give_up_at else now + 1.5 * self.grace
+        return min(latest, now + self.grace + CONFIRM)
 
     def reached(self, layer: str) -> None:
         """Note that a window has closed. Timers may fire a shade early, so the clock cannot."""

@@ -1,5 +1,6 @@
 """One call that the model asked for, from the request to its record."""
 
+from decimal import Decimal
 from time import time
 from typing import Any
 
@@ -7,16 +8,25 @@ import msgspec
 
 from heeler.actors import wording
 from heeler.actors.budget import milliseconds
+from heeler.actors.command import Command
 from heeler.actors.events import CallEnded
 from heeler.actors.ledger import Intent, may_repeat
-from heeler.actors.model import ToolCall
+from heeler.actors.model import Message, ToolCall
 from heeler.actors.records import CallError, CallRecord, CallStatus, Outcome
 from heeler.actors.text import clean, clip
 from heeler.actors.toolbox import Station
 from heeler.actors.verdict import Failure, Verdict
 
 _STATUS: dict[str, CallStatus] = {"timeout": "timed_out", "cancelled": "cancelled"}
-_decode_object = msgspec.json.Decoder(dict[str, Any]).decode
+
+
+def _exact(number: str) -> float | str:
+    """An amount that a float would round goes on record as text."""
+    rounded = float(number)
+    return rounded if Decimal(repr(rounded)) == Decimal(number) else number
+
+
+_decode_object = msgspec.json.Decoder(dict[str, Any], float_hook=_exact).decode
 
 
 class Call:
@@ -59,8 +69,8 @@ class Call:
         try:
             self.typed = station.tool.check_arguments(self.arguments)
             self.args = _decode_object(self.arguments)
-        except (ValueError, RecursionError) as error:
-            message = f"The arguments are not valid: {clip(clean(str(error)), 500)}."
+        except Exception as error:  # a type's own `__post_init__` may raise anything
+            message = f"The arguments are not valid: {clip(clean(str(error) or repr(error)), 500)}."
             return Failure("invalid_arguments", "validation", message)
         return None
 
@@ -80,10 +90,18 @@ class Call:
             milliseconds(now - self.began),
         )
 
+    def message(self) -> Message:
+        assert self.ended is not None
+        return Message("tool", self.ended.shown, (), self.asked.id)
+
     def end(self, verdict: Verdict, now: float) -> CallEnded:
         value, failure, error = verdict.value, verdict.failure, None
         status: CallStatus
         if failure is not None:
+            if verdict.printed and self.station and isinstance(self.station.tool, Command):
+                # A command's output is its answer, and shows how far it got.
+                message = f"{failure.message} Its output so far:\n{clean(verdict.printed)}"
+                failure = msgspec.structs.replace(failure, message=message)
             error = self.error(failure, now)
             status = _STATUS.get(failure.code, "failed" if self.attempts else "refused")
             shown = wording.failure_text(error)

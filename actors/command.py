@@ -2,16 +2,21 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Unpack
 
 from heeler.actors.signature import Parameter, Signature
 from heeler.actors.tool import BaseTool, CallOptions, Effect
-from heeler.supervisors.processes.commands import PathLike, check_argv
+from heeler.supervisors.processes.commands import PathLike, check_argv, check_usage
 
 # "{name}" is an argument. "{{name}}" is a literal "{name}", and a shell's "${name}" is left alone.
 _SLOT = re.compile(r"\{(\{[A-Za-z_]\w*\})\}|(?<!\$)\{([A-Za-z_]\w*)\}", re.ASCII)
-_SHELLS = frozenset({"sh", "bash", "dash", "zsh", "ksh", "ash", "fish"})
+_MAX_AT_ONCE = 64
+_SCRIPT_FLAGS = {
+    re.compile(r"(ba|da|z|k|a|fi)?sh|python[\d.]*"): re.compile(r"-[a-zA-Z]*c[a-zA-Z]*|--command"),
+    re.compile(r"perl|ruby|node"): re.compile(r"-[a-zA-Z]*[eE]|--eval|-p"),
+}
+"""By interpreter: the flags that make it run an argument as code."""
 
 
 class Command(BaseTool):
@@ -22,10 +27,16 @@ class Command(BaseTool):
         effect: Effect,
         cwd: PathLike | None,
         env: Mapping[str, str] | None,
+        memory: int | None,
+        cpu: float | None,
         options: CallOptions,
     ) -> None:
         super().__init__(name, effect, "local", options)
         check_argv(argv)
+        check_usage(memory, cpu)
+        self.memory = memory
+        self.cpu = cpu
+        self.concurrency = self.concurrency or _MAX_AT_ONCE
         self.template = [os.fspath(part) for part in argv]
         self.cwd = cwd
         self.env = dict(env or {})
@@ -58,16 +69,13 @@ class Command(BaseTool):
         return argv
 
     def _refuse_slots_in_scripts(self) -> None:
-        in_shell = False
-        for before, part in zip(self.template, self.template[1:], strict=False):
-            in_shell = in_shell or os.path.basename(before) in _SHELLS
-            is_script = in_shell and re.fullmatch(r"-[a-z]*c", before)
+        for script in _scripts(self.template):
             # A script that is one slot and nothing else is a shell tool, and plainly meant as one.
-            if is_script and _slots(part) and not _SLOT.fullmatch(part):
-                slot = _slots(part)[0]
+            if _slots(script) and not _SLOT.fullmatch(script):
+                slot = _slots(script)[0]
                 raise ValueError(
-                    f"Command {self.name!r}: {{{slot}}} is inside a shell script, where the "
-                    "model's text would run as code. Pass it after the script: "
+                    f"Command {self.name!r}: {{{slot}}} is inside a script, where the model's "
+                    "text would run as code. Pass it after the script: "
                     f"""["sh", "-c", 'echo "$1"', "sh", "{{{slot}}}"]. For literal braces, """
                     f"write {{{{{slot}}}}}."
                 )
@@ -80,14 +88,34 @@ def command(
     effect: Effect,
     cwd: PathLike | None = None,
     env: Mapping[str, str] | None = None,
+    memory: int | None = None,
+    cpu: float | None = None,
     **options: Unpack[CallOptions],
 ) -> Command:
     """Declare a program as a tool. Each "{name}" in `argv` is a string from the model.
 
     No shell is involved, and a value is never taken as a flag. `env` adds to a clean environment.
-    The result is `exit_code`, `stdout` and `stderr`, whatever the exit code.
+    The result is `exit_code`, `stdout` and `stderr`, whatever the exit code. `memory` (bytes)
+    and `cpu` (seconds) limit its whole tree.
     """
-    return Command(name, argv, effect, cwd, env, options)
+    return Command(name, argv, effect, cwd, env, memory, cpu, options)
+
+
+def _scripts(argv: Sequence[str]) -> Iterator[str]:
+    """The arguments that a known interpreter, anywhere in `argv`, would run as code."""
+    flags, expecting = None, False
+    for before, part in zip(["", *argv], argv, strict=False):
+        if (
+            expecting
+            and not part.startswith(("-", "+"))
+            and not re.fullmatch(r"[-+]\w*[oO]", before)
+        ):
+            yield part
+            flags, expecting = None, False
+        expecting = expecting or bool(flags and flags.fullmatch(part))
+        for interpreter, its_flags in _SCRIPT_FLAGS.items():
+            if interpreter.fullmatch(os.path.basename(part)):
+                flags = its_flags
 
 
 def _slots(part: str) -> list[str]:

@@ -1,15 +1,38 @@
 """What a running tool knows about its call, and may ask of the runtime."""
 
 import asyncio
-from collections.abc import Coroutine
-from typing import Any, TypeVar
+import inspect
+import logging
+from collections.abc import Callable, Coroutine, Generator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar, cast
 
 import msgspec
 
+from heeler.actors.requests import (
+    Completed,
+    Exec,
+    FindService,
+    Progress,
+    Request,
+    ServiceState,
+    StartService,
+)
+from heeler.actors.text import clean, clip
+from heeler.supervisors.options import check_count, check_seconds
+from heeler.supervisors.processes.commands import PathLike, describe_program
+from heeler.supervisors.processes.readiness import Ready, check_ready
 from heeler.supervisors.scope import Scope, ScopeClosed
 from heeler.supervisors.timing import Clock
 
+logger = logging.getLogger("heeler")
+
 T = TypeVar("T")
+
+_MAX_KEEP = 16 * 2**20
+_PROGRESS_BURST = 100
+_PROGRESS_PER_SECOND = 10
 
 
 class Ticket(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -19,6 +42,7 @@ class Ticket(msgspec.Struct, frozen=True, array_like=True, gc=False):
     task_id: str
     version: int
     user: str | None
+    tmp: str
 
 
 class Unavailable(msgspec.Struct, frozen=True):
@@ -27,22 +51,53 @@ class Unavailable(msgspec.Struct, frozen=True):
     why: str
 
 
+class Host(Protocol):
+    """The way to the runtime from where a tool runs."""
+
+    def ask(self, request: Request, then: Callable[[Any], Any]) -> Any:
+        """`then(answer)`: as a coroutine for an async tool, and after blocking for a plain one."""
+
+    def report(self, progress: Progress) -> None: ...
+
+    def expect_clean_up(self) -> None:
+        """The tool has deferred something, so a stop should unwind it if it can."""
+
+
 class Context:
     """Given to a tool whose first parameter is annotated `Context`.
 
-    When the call is over, or its time is up, whatever could act on the world raises `ScopeClosed`.
+    In an `async def` tool, await `exec` and `service`; in a plain one they block. When the call is
+    over, or its time is up, whatever could act on the world raises `ScopeClosed`.
     """
 
-    __slots__ = ("_clock", "_deps", "_due", "_scope", "_ticket")
+    __slots__ = (
+        "_clock",
+        "_deferred",
+        "_deps",
+        "_due",
+        "_host",
+        "_reports_paid_until",
+        "_scope",
+        "_ticket",
+    )
 
     def __init__(
-        self, ticket: Ticket, deps: object, due: float, clock: Clock, scope: Scope | None
+        self,
+        ticket: Ticket,
+        deps: object,
+        due: float,
+        clock: Clock,
+        host: Host,
+        scope: Scope | None,
     ) -> None:
         self._ticket = ticket
         self._deps = deps
         self._due = due
         self._clock = clock
+        self._host = host
         self._scope = scope
+        self._deferred: list[Callable[[], object]] = []
+        self._reports_paid_until = float("-inf")
 
     @property
     def key(self) -> str:
@@ -80,6 +135,14 @@ class Context:
             raise RuntimeError(self._deps.why)
         return self._deps
 
+    @property
+    def tmp(self) -> Path:
+        """A private folder that the task's calls share. It is removed when the task ends."""
+        self._check()
+        folder = Path(self._ticket.tmp)
+        folder.mkdir(mode=0o700, exist_ok=True)
+        return folder
+
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Start a task that is part of this call. If it fails, the call fails."""
         try:
@@ -91,9 +154,123 @@ class Context:
             raise
         return self._scope.spawn(work)
 
+    def exec(
+        self,
+        argv: Sequence[PathLike],
+        *,
+        input: str | bytes | None = None,  # noqa: A002 (as in subprocess.run)
+        cwd: PathLike | None = None,
+        env: Mapping[str, str] | None = None,
+        timeout: float | None = None,
+        keep: int = 2**20,
+    ) -> Completed:
+        """Run a program. Its whole tree is gone when this returns, or when the call is stopped.
+
+        `env` adds to a clean environment. Of each stream, the first and last `keep` bytes are kept.
+        Raises TimeoutError after `timeout`, and ChildProcessError if the program cannot start.
+        """
+        self._check()
+        check_seconds("timeout", timeout, optional=True)
+        check_count("keep", keep, most=_MAX_KEEP)
+        launch = describe_program(argv, cwd=cwd, env=env, timeout=timeout, stdin=input)
+        return cast(Completed, self._host.ask(Exec(launch, keep), lambda completed: completed))
+
+    def service(
+        self,
+        name: str,
+        argv: Sequence[PathLike] | None = None,
+        *,
+        ready: Ready = None,
+        cwd: PathLike | None = None,
+        env: Mapping[str, str] | None = None,
+    ) -> "Service":
+        """Start a program that lives until the task ends, unless it is running already.
+
+        Returns once it is `ready`: a loopback port that it listens on, or text that it prints.
+        Without `argv`, this finds a service that an earlier call started, or raises LookupError.
+        """
+        self._check()
+        check_ready(ready)
+        if not isinstance(name, str):
+            raise TypeError(f'Write ctx.service("name", ["program", ...]); got {name!r} first.')
+        request: Request = FindService(name)
+        if argv is not None:
+            request = StartService(name, describe_program(argv, cwd=cwd, env=env), ready)
+        return cast(Service, self._host.ask(request, partial(Service, self, name)))
+
+    def defer(self, clean_up: Callable[..., object], /, *args: Any, **kwargs: Any) -> None:
+        """Call this when the try ends, however it ends, newest first. An error in it is logged.
+
+        An async tool may defer async functions. After a stop, they all share the grace.
+        """
+        self._check()
+        if not callable(clean_up):
+            raise TypeError("Write ctx.defer(function, *args), not ctx.defer(function(*args)).")
+        if self._scope is None and inspect.iscoroutinefunction(clean_up):
+            raise TypeError("Only an `async def` tool can defer an async function.")
+        self._host.expect_clean_up()
+        self._deferred.append(partial(clean_up, *args, **kwargs))
+
+    def progress(self, message: str) -> None:
+        """Tell listeners how it is going. Past a burst of 100, ten a second are kept."""
+        self._check()
+        now = self._clock()
+        paid_until = max(self._reports_paid_until, now) + 1 / _PROGRESS_PER_SECOND
+        if paid_until - now < (_PROGRESS_BURST + 0.5) / _PROGRESS_PER_SECOND:
+            self._reports_paid_until = paid_until
+            self._host.report(Progress(clip(clean(str(message)), 1_000)))
+
     def _check(self) -> None:
         if self.cancelled:
             raise ScopeClosed
 
     def _fence(self) -> None:
         self._due = float("-inf")
+
+    def _unwind(self) -> None:
+        while self._deferred:
+            try:
+                self._deferred.pop()()
+            except Exception:
+                logger.exception("A deferred clean-up of call %s failed", self.key)
+
+    async def _unwind_async(self) -> None:
+        while self._deferred:
+            try:
+                if inspect.isawaitable(cleaning := self._deferred.pop()()):
+                    await cleaning
+            except asyncio.CancelledError:
+                pass  # the call has been stopped, and the remaining ones get the grace
+            except Exception:
+                logger.exception("A deferred clean-up of call %s failed", self.key)
+
+
+class Service:
+    """A program started with `ctx.service`. In an `async def` tool, await its methods."""
+
+    def __init__(self, ctx: Context, name: str, state: ServiceState) -> None:
+        self._ctx = ctx
+        self.name = name
+        self.pid = state.pid
+        self.running = state.running
+        """As of the last look."""
+
+    if TYPE_CHECKING:  # one signature serves async tools, which await it, and plain ones
+
+        def __await__(self) -> Generator[Any, None, Self]: ...
+
+    def logs(self) -> Any:
+        """The head and tail of all that it has printed."""
+        return self._look(stop=False)
+
+    def stop(self) -> Any:
+        """Kill its whole tree, and return its logs."""
+        return self._look(stop=True)
+
+    def _look(self, *, stop: bool) -> Any:
+        self._ctx._check()
+        return self._ctx._host.ask(FindService(self.name, stop), self._update)
+
+    def _update(self, state: ServiceState) -> str:
+        self.running = state.running
+        return state.logs

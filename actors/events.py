@@ -66,6 +66,11 @@ class CallStarted(Event, frozen=True, tag="call_started"):
     window_ms: float
 
 
+class CallProgress(Event, frozen=True, tag="call_progress"):
+    call_id: str
+    message: str
+
+
 class CallRetrying(Event, frozen=True, tag="call_retrying"):
     call_id: str
     error: CallError
@@ -105,6 +110,7 @@ decode_events = msgspec.json.Decoder(
     | ModelReplied
     | ModelFailed
     | CallStarted
+    | CallProgress
     | CallRetrying
     | CallEnded
     | LoopBlocked

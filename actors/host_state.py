@@ -21,14 +21,19 @@ def reliance_on_host(function: Callable[..., Any]) -> str | None:
         return f"is a {type(function).__name__} object"
     if function.__code__.co_freevars:
         return f"is a closure over {function.__code__.co_freevars[0]!r}"
-    for instruction in _instructions(function.__code__):
-        name = instruction.argval
-        if instruction.opname == "STORE_GLOBAL":
-            return f"assigns the module-level name {name!r}"
-        if instruction.opname == "LOAD_GLOBAL":
-            found = function.__globals__.get(name)
-            if isinstance(found, _MUTABLE):
-                return f"uses the module-level {type(found).__name__} {name!r}"
+    reached = [function]  # grows by the helpers that it calls in its own module
+    for each in reached:
+        for instruction in _instructions(each.__code__):
+            name = instruction.argval
+            if instruction.opname == "STORE_GLOBAL":
+                return f"assigns the module-level name {name!r}"
+            if instruction.opname == "LOAD_GLOBAL":
+                found = function.__globals__.get(name)
+                if isinstance(found, _MUTABLE):
+                    return f"uses the module-level {type(found).__name__} {name!r}"
+                is_new = inspect.isfunction(found) and found not in reached
+                if is_new and found and found.__globals__ is each.__globals__:
+                    reached.append(found)
     return None
 
 

@@ -3,55 +3,92 @@
 import asyncio
 import contextvars
 import threading
+from collections.abc import Callable
 from typing import Any, Literal
 
+from heeler.actors.context import Context
+from heeler.actors.requests import Progress, Request
+from heeler.actors.serving import report, serve
 from heeler.actors.tool import Tool
 from heeler.actors.tries import Try
 from heeler.actors.values import Value, encode_value
 from heeler.actors.verdict import Failure, failure_from
-from heeler.supervisors.threads import post
-from heeler.supervisors.timing import resolve
+from heeler.supervisors.timing import post, resolve
 
 
 async def run_on_loop(tool: Tool[..., Any], this: Try) -> Value:
-    arguments = _begin(tool, this, on_loop=True)
-    value = encode_value(await tool.function(**arguments))
-    if not this.scope.empty:
-        await this.scope.join()
-    this.check_on_time()
-    return value
+    arguments = tool.signature.bind(this.invoke.arguments)
+    this.begin()
+    ctx = None
+    if tool.signature.context:
+        ctx = arguments[tool.signature.context] = this.context(_FromLoop(this), this.scope)
+    try:
+        value = encode_value(await tool.function(**arguments))
+        if not this.scope.empty:
+            await this.scope.join()
+        this.check_on_time()
+        return value
+    finally:
+        if ctx is not None and ctx._deferred:
+            await ctx._unwind_async()
 
 
 async def run_in_thread(tool: Tool[..., Any], this: Try) -> Value | Failure:
-    thread = _ToolThread(tool, _begin(tool, this, on_loop=False), this)
-    thread.start()
-    this.scope.hold(thread)
-    # A thread that sees `ctx.cancelled` and returns has not done its work, so a value that
-    # comes after the cancellation is dropped, and the outcome stays unknown.
-    answer = await asyncio.shield(thread.ended)
-    return this.timeout() if thread.ended_at >= this.due else answer
-
-
-def _begin(tool: Tool[..., Any], this: Try, *, on_loop: bool) -> dict[str, Any]:
     arguments = tool.signature.bind(this.invoke.arguments)
     this.begin()
+    ctx = this.context(_FromThread(this), None)
     if tool.signature.context:
-        arguments[tool.signature.context] = this.context(on_loop=on_loop)
-    return arguments
+        arguments[tool.signature.context] = ctx
+    thread = _ToolThread(tool, arguments, ctx, this.loop)
+    thread.start()
+    this.scope.hold(thread)
+    answer = await asyncio.shield(thread.ended)
+    # A thread that sees `ctx.cancelled` and returns has not done its work, so a late value is
+    # dropped, and the outcome stays unknown.
+    return this.timeout() if thread.late else answer
+
+
+class _FromLoop:
+    def __init__(self, this: Try) -> None:
+        self._this = this
+
+    async def ask(self, request: Request, then: Callable[[Any], Any]) -> Any:
+        return then(await serve(self._this, request))
+
+    def report(self, progress: Progress) -> None:
+        if asyncio._get_running_loop() is self._this.loop:
+            report(self._this, progress)
+        else:  # from a thread, such as that of `asyncio.to_thread`
+            post(self._this.loop, report, self._this, progress)
+
+    def expect_clean_up(self) -> None:
+        pass
+
+
+class _FromThread(_FromLoop):
+    def ask(self, request: Request, then: Callable[[Any], Any]) -> Any:
+        work = super().ask(request, then)
+        return asyncio.run_coroutine_threadsafe(work, self._this.loop).result()
 
 
 class _ToolThread(threading.Thread):
     kind: Literal["thread"] = "thread"
 
-    def __init__(self, tool: Tool[..., Any], arguments: dict[str, Any], this: Try) -> None:
+    def __init__(
+        self,
+        tool: Tool[..., Any],
+        arguments: dict[str, Any],
+        ctx: Context,
+        loop: asyncio.AbstractEventLoop,
+    ) -> None:
         super().__init__(name=f"heeler-{tool.name}", daemon=True)
         self._tool = tool
         self._arguments = arguments
-        self._loop = this.loop
-        self._clock = this.clock
+        self._ctx = ctx
+        self._loop = loop
         self._variables = contextvars.copy_context()
-        self.ended: asyncio.Future[Value | Failure] = this.loop.create_future()
-        self.ended_at = 0.0
+        self.ended: asyncio.Future[Value | Failure] = loop.create_future()
+        self.late = False
 
     def __str__(self) -> str:
         return f"the thread of {self._tool.name} is still running"
@@ -65,5 +102,8 @@ class _ToolThread(threading.Thread):
             answer = encode_value(self._variables.run(self._tool.function, **self._arguments))
         except BaseException as error:
             answer = failure_from(error)
-        self.ended_at = self._clock()
-        post(self._loop, resolve, self.ended, answer)
+        self.late = self._ctx.cancelled
+        try:
+            self._variables.run(self._ctx._unwind)
+        finally:
+            post(self._loop, resolve, self.ended, answer)

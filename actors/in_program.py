@@ -1,36 +1,55 @@
 """Runs a command as a tool."""
 
-import asyncio
-
 from heeler.actors.command import Command
-from heeler.actors.in_worker import failure_of_death
+from heeler.actors.text import clean
 from heeler.actors.tries import Try
 from heeler.actors.values import Value, encode_value
 from heeler.actors.verdict import Failure
-from heeler.supervisors.address import Address
+from heeler.supervisors.errors import Overloaded
 from heeler.supervisors.processes.commands import describe_program
-from heeler.supervisors.processes.keeper import Connect
+from heeler.supervisors.processes.keeper import connect
 from heeler.supervisors.processes.process import ProcessEnded
 
+_NO_INPUT = "Commands run with no standard input and no terminal, so they cannot ask anything."
 
-async def run_command(tool: Command, keeper: Address, this: Try) -> Value | Failure:
+
+async def run_command(tool: Command, this: Try) -> Value | Failure:
     this.wait()
-    link = await keeper.ask(Connect())
-    this.begin()
-    launch = describe_program(
-        tool.argv(tool.signature.bind(this.invoke.arguments)),
-        cwd=tool.cwd,
-        env=tool.env,
-        timeout=this.due - this.clock(),
-        grace=this.invoke.grace,
-    )
-    # Each stream keeps its own head and tail, and both still fit in what the model is shown.
-    process = await link.launch(launch, keep=tool.max_output // 5)
+    try:
+        keeper = await connect(this.keeper)
+        this.begin()
+        launch = describe_program(
+            tool.argv(tool.signature.bind(this.invoke.arguments)),
+            cwd=tool.cwd,
+            env=tool.env,
+            timeout=this.due - this.clock(),
+            grace=this.invoke.grace,
+            memory=tool.memory,
+            cpu=tool.cpu,
+        )
+        # Each stream keeps its own head and tail, and both still fit in what the model is shown.
+        process = await keeper.launch(launch, keep=tool.max_output // 5)
+    except (OSError, Overloaded) as error:
+        return Failure("start_failed", "process", str(error), fault=True, harmless=True)
     this.scope.hold(process)
-    this.output = process.stdout
-    ended = await asyncio.shield(process.ended)
+    this.outputs = process.stdout, process.stderr
+    ended = await process.wait()
     if ended.cause != "exit" or ended.status is None or ended.status < 0:
         return failure_of_death(ProcessEnded(process), this)
-    this.output = None
-    stdout, stderr = process.stdout.text(), process.stderr.text()
-    return encode_value({"exit_code": ended.status, "stdout": stdout, "stderr": stderr})
+    this.outputs = ()
+    stderr = process.stderr.text()
+    answer = {"exit_code": ended.status, "stdout": process.stdout.text(), "stderr": stderr}
+    if "Bad file descriptor" in stderr or "/dev/tty" in stderr:
+        answer["note"] = _NO_INPUT
+    return encode_value(answer)
+
+
+def failure_of_death(death: ProcessEnded, this: Try) -> Failure:
+    cause, message = death.ended.cause, clean(death.what)
+    if cause == "deadline":
+        return this.timeout()
+    if cause == "not_started":
+        return Failure("start_failed", "process", message, harmless=True)
+    if cause in ("memory", "cpu"):
+        return Failure(f"{cause}_limit", "process", message)
+    return Failure("crashed", "process", message, fault=True)

@@ -13,8 +13,9 @@ from heeler.actors.events import TaskEnded, TaskLate, with_lateness
 from heeler.actors.journal import TaskLog
 from heeler.actors.limits import Limits
 from heeler.actors.model import Usage
+from heeler.actors.premises import Premises
 from heeler.actors.records import CallRecord, Residue, Result, Status, Stop
-from heeler.supervisors.address import Address
+from heeler.actors.verdict import Failure
 from heeler.supervisors.timing import Clock, resolve
 
 
@@ -26,6 +27,17 @@ class Ending(msgspec.Struct, frozen=True, gc=False):
     reason: str
     message: str
     output: str | None = None
+    after_calls: bool = False
+    """Let the tool calls that are running finish first."""
+
+    @property
+    def failure(self) -> Failure:
+        """What becomes of a call that this ending cuts off."""
+        return Failure("timeout" if self.layer == "task" else "cancelled", self.layer, self.message)
+
+
+CALLER_LEFT = Ending("cancelled", "user", "caller_cancelled", "The caller was cancelled.")
+SHUTDOWN = Ending("cancelled", "runtime", "shutdown", "The runtime was shut down.")
 
 
 class Halt(Exception):
@@ -56,8 +68,11 @@ class Job:
         "id",
         "limits",
         "log",
-        "planner",
+        "loop",
+        "on_interrupt",
+        "premises",
         "result",
+        "stopping",
         "user",
     )
 
@@ -79,17 +94,30 @@ class Job:
         self.deps = deps
         self.clock = clock
         self.budget = Budget(limits, clock())
-        self.planner: Address | None = None
+        self.loop = log.loop
+        self.premises: Premises | None = None
+        self.stopping: Ending | None = None
+        """The ending that has been asked for. Once it is set, no call starts."""
+        self.on_interrupt: Callable[[Ending], None] | None = None
         self.result: Result | None = None
         self._blame = blame
         self._on_result = on_result
         self._waiters: list[asyncio.Future[Result]] = []
 
     def interrupt(self, ending: Ending) -> None:
-        """Ask the planner to end the task. Only the first request counts."""
-        planner, self.planner = self.planner, None
-        if planner is not None and planner.alive:
-            planner.tell(ending)
+        """Ask whoever runs the task to end it. Only the first request of each urgency counts."""
+        tell = self.on_interrupt
+        if tell is None or (ending.after_calls and self.stopping):
+            return
+        self.stopping = ending
+        if not ending.after_calls:
+            self.on_interrupt = None
+        tell(ending)
+
+    def open_premises(self) -> Premises:
+        if self.premises is None:
+            self.premises = Premises(self.log, self.budget, self.clock)
+        return self.premises
 
     async def news(self, after: int) -> None:
         """Wait until an event later than `after` may be stored, or the result is in."""
@@ -99,7 +127,7 @@ class Job:
     async def wait(self) -> Result:
         if self.result is not None:
             return self.result
-        waiter: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
+        waiter: asyncio.Future[Result] = self.loop.create_future()
         self._waiters.append(waiter)
         try:
             return await waiter
@@ -120,6 +148,7 @@ class Job:
         usage: Usage,
     ) -> None:
         """Write the one final state. Waiters get the result when it is stored."""
+        self.on_interrupt = None
         self.log.end(TaskEnded(status, output, stop, residue, usage))
         result = Result(self.id, status, output, stop, calls, residue, usage)
         asked_at = self.clock()
@@ -147,7 +176,7 @@ class Job:
             self.log.commit().add_done_callback(deliver)
 
     def _deliver(self, result: Result) -> None:
-        self.result, self.planner = result, None
+        self.result = result
         self.log.wake_listeners()
         self._on_result(self)
         for waiter in self._waiters:

@@ -35,6 +35,7 @@ class TaskLog:
         "_listeners",
         "_refusal",
         "_waiters",
+        "loop",
         "seq",
         "stored",
         "task_id",
@@ -43,6 +44,7 @@ class TaskLog:
 
     def __init__(self, journal: "Journal", task_id: str, heading: Heading) -> None:
         self.task_id = task_id
+        self.loop = journal.loop
         self.version = 1
         self.seq = 0
         self.stored = 0
@@ -75,7 +77,7 @@ class TaskLog:
 
     def commit(self) -> asyncio.Future[None]:
         """Done when every event so far is stored. Fails with `JournalError`."""
-        done = self._journal.loop.create_future()
+        done = self.loop.create_future()
         if self._refusal is not None:
             done.set_exception(self._refusal)
         elif self.stored == self.seq:
@@ -89,7 +91,7 @@ class TaskLog:
         """Wait for the next write. Meanwhile, events are stored without lingering."""
         if self._listeners is None:
             self._listeners = set()
-        written = self._journal.loop.create_future()
+        written = self.loop.create_future()
         self._listeners.add(written)
         if self._lines:
             self._journal.store_now(self)
@@ -154,31 +156,35 @@ class Journal:
 
     def store_now(self, log: TaskLog) -> None:
         self._due[log] = None
-        if not self._writer_called and self.writer is not None and self.writer.alive:
-            self._writer_called = True
-            self.writer.tell(Flush())
+        if not self._writer_called:
+            self._call_writer()
 
     async def flush(self) -> None:
-        """Commit until nothing is due. What arrives during one commit shares the next."""
+        """Make one commit. What falls due meanwhile shares the next."""
         try:
-            while self._due:
-                logs = list(islice(self._due, _LOGS_PER_COMMIT))
-                await self._commit(logs)
+            await self._commit(list(islice(self._due, _LOGS_PER_COMMIT)))
         finally:
             self._writer_called = False
+            if self._due:
+                self._call_writer()
 
     async def close(self) -> None:
         """Store what is left, once the writer has stopped, and close the store."""
         self.writer = None
         try:
-            await self.flush()  # its waiters may have more to add
-            await asyncio.sleep(0)
             self._stop_lingering()
-            await self.flush()
+            while self._due:
+                await self.flush()
+                await asyncio.sleep(0)  # its waiters may have more to add
         finally:
             if self._timer is not None:
                 self._timer.cancel()
             await self.store.aclose()
+
+    def _call_writer(self) -> None:
+        if self.writer is not None and self.writer.alive:
+            self._writer_called = True
+            self.writer.tell(Flush())
 
     def _stop_lingering(self) -> None:
         if self._timer is not None:

@@ -22,7 +22,7 @@ class Intent(msgspec.Struct):
 
 def outcome_of(tool: BaseTool, verdict: Verdict, before: Outcome) -> Outcome:
     """A harmless try cannot clear an earlier one that may have gone through."""
-    if verdict.value is not None:
+    if verdict.value is not None and not verdict.doubtful:
         return "done"
     harmless = not verdict.started or (verdict.failure is not None and verdict.failure.harmless)
     return before if harmless or tool.effect == "read" or before == "done" else "unknown"
@@ -36,16 +36,26 @@ def may_repeat(tool: BaseTool, outcome: Outcome) -> bool:
 class Ledger:
     """Tracks the calls of `keyed` and `write` tools."""
 
-    __slots__ = ("_intents", "_unsettled")
+    __slots__ = ("_intents", "_step_begins", "_unsettled")
 
     def __init__(self) -> None:
         self._intents: list[Intent] = []
+        self._step_begins = 0
         self._unsettled: dict[str, Intent] = {}
         """By tool: the intent that may have gone through without the model seeing it succeed."""
+
+    def begin_step(self) -> None:
+        """The model has now seen the results of all earlier calls."""
+        self._step_begins = len(self._intents)
 
     def admit(self, tool: BaseTool, call_id: str, arguments: Any) -> Intent | Failure:
         """The intent under which a call may run, or why it may not."""
         earlier = self._unsettled.get(tool.name)
+        if earlier is None and any(
+            (twin.tool, twin.arguments, twin.outcome) == (tool, arguments, "done")
+            for twin in self._intents[self._step_begins :]
+        ):
+            return Failure("duplicate_call", "ledger", "Not run: an equal call has just been made.")
         if earlier is None:
             self._intents.append(Intent(tool, call_id, call_id, arguments))
             return self._intents[-1]

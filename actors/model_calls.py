@@ -50,6 +50,8 @@ class ModelCalls:
         while True:
             attempt += 1
             began = job.clock()
+            if job.stopping:
+                raise Halt(job.stopping)
             if self._halted or not budget.fits(began, self._pace):
                 raise Halt(out_of_time(job.limits))
             due, layer = budget.window(began, job.limits.model, "model")

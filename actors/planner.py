@@ -6,11 +6,11 @@ import msgspec
 
 from heeler.actors import wording
 from heeler.actors.budget import Pace
+from heeler.actors.ending import end_task
 from heeler.actors.errors import JournalError
-from heeler.actors.job import Ending, Halt, Job, out_of_time
+from heeler.actors.job import SHUTDOWN, Ending, Halt, Job, out_of_time
 from heeler.actors.model import Message, Reply, Request, Respond, ToolSpec
 from heeler.actors.model_calls import ModelCalls
-from heeler.actors.records import Residue, Stop
 from heeler.actors.text import clean
 from heeler.actors.tool_calls import ToolCalls
 from heeler.actors.toolbox import Station
@@ -91,15 +91,16 @@ class Planner(Actor):
         self.scope.call_later(job.budget.cutoff - job.clock(), self._time_up)
 
     async def on_receive(self, message: Ending) -> None:
-        await self._end(message)
-        self.stop()
+        if not (message.after_calls and self._tools.busy):
+            await self._end(message)
+            self.stop()
 
     async def on_stop(self) -> None:
-        await self._end(Ending("cancelled", "runtime", "shutdown", "The runtime was shut down."))
+        await self._end(SHUTDOWN)
 
     async def on_failure(self, error: BaseException) -> None:
         message = clean(f"The task's planner failed: {error!r}")
-        await self._end(Ending("failed", "planner", "crashed", message))
+        await self._end(self._job.stopping or Ending("failed", "planner", "crashed", message))
 
     async def _work(self) -> None:
         try:
@@ -117,33 +118,7 @@ class Planner(Actor):
         self.address.tell(out_of_time(self._job.limits))
 
     async def _end(self, ending: Ending) -> None:
-        """Stop all the task's work, then write its final state."""
-        job, tools = self._job, self._tools
-        if self._ending:
-            return
-        self._ending = True
-        stop = job.stop_now(ending)
-        why = Failure(
-            "timeout" if ending.layer == "task" else "cancelled", stop.layer, stop.message
-        )
-        self._model.halt(ending)
-        residue = []
-        try:
-            await tools.halt(why)
-            if not self.scope.empty:
-                leftovers = await self.scope.close(job.budget.grace)
-                residue = [Residue(left.kind, left.description) for left in leftovers]
-        finally:  # even a planner that is killed here leaves a final state
-            self._write(ending, stop, why, residue)
-
-    def _write(self, ending: Ending, stop: Stop, why: Failure, residue: list[Residue]) -> None:
-        tools, status = self._tools, ending.status
-        calls = tools.close(why)
-        residue += tools.ledger.residue(completed=status == "completed") + tools.abandoned()
-        if status == "completed" and tools.ledger.has_unknown:
-            status = "needs_review"
-            message = "The model answered, but whether one of its actions took effect is unknown."
-            stop = msgspec.structs.replace(
-                stop, layer="ledger", reason="unknown_effect", message=message
-            )
-        self._job.end(status, ending.output, stop, calls, residue, self._model.usage)
+        if not self._ending:
+            self._ending = True
+            self._model.halt(ending)
+            await end_task(self._job, ending, self._tools, self._model.usage, self.scope)

@@ -68,7 +68,9 @@ class Stop(msgspec.Struct, frozen=True, gc=False):
 class Residue(msgspec.Struct, frozen=True, gc=False):
     """Something that a task left behind, for a person to look at."""
 
-    kind: Literal["unknown_effect", "standing_effect", "task", "thread", "process", "journal"]
+    kind: Literal[
+        "unknown_effect", "standing_effect", "task", "thread", "process", "files", "journal"
+    ]
     message: str
     tool: str | None = None
     call_id: str | None = None

@@ -5,13 +5,23 @@ so the script never runs twice and needs no `__main__` guard.
 """
 
 import importlib
+import inspect
+import io
 import sys
+import types
+import typing
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
 import cloudpickle
+import msgspec
 
 T = TypeVar("T")
+
+_STRUCT_OPTIONS = (
+    *("frozen", "eq", "order", "array_like", "gc", "weakref", "dict", "cache_hash"),
+    *("omit_defaults", "repr_omit_defaults", "forbid_unknown_fields", "tag_field", "tag"),
+)
 
 
 def ship(contents: object, modules: Iterable[str]) -> bytes:
@@ -24,7 +34,9 @@ def ship(contents: object, modules: Iterable[str]) -> bytes:
     for name in by_value:
         cloudpickle.register_pickle_by_value(sys.modules[name])
     try:
-        return bytes(cloudpickle.dumps(contents))
+        file = io.BytesIO()
+        _Pickler(file).dump(contents)
+        return file.getvalue()
     finally:
         for name in by_value:
             cloudpickle.unregister_pickle_by_value(sys.modules[name])
@@ -48,3 +60,61 @@ def find_function(module: str, name: str) -> Any:
 
 def unchanged(value: T) -> T:
     return value
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Makes the classes that travel by value usable as a tool's types on arrival."""
+
+    def reducer_override(self, obj: Any) -> Any:
+        reduced = super().reducer_override(obj)
+        if not isinstance(obj, type) or reduced is NotImplemented or len(reduced) < 3:
+            return reduced
+        build, arguments, (attributes, slots), *rest = reduced
+        attributes = {name: it for name, it in attributes.items() if name != "__msgspec_cache__"}
+        if own := inspect.get_annotations(obj):
+            attributes["__annotations__"] = _resolved(obj, own)
+        if issubclass(obj, msgspec.Struct):
+            build, arguments = _build_struct, _describe_struct(obj)
+            attributes = {
+                name: it
+                for name, it in attributes.items()
+                if name not in (*obj.__struct_fields__, "__slots__")
+                and not name.startswith("__struct_")
+                and not isinstance(it, types.WrapperDescriptorType)
+            }
+        return build, arguments, (attributes, slots), *rest
+
+
+def _resolved(kind: type, annotations: dict[str, Any]) -> dict[str, Any]:
+    """Names in annotations would be looked up in a script that the worker does not have."""
+    try:
+        hints = typing.get_type_hints(kind, include_extras=True)
+    except (NameError, TypeError):
+        return annotations
+    return {name: hints[name] for name in annotations}
+
+
+def _describe_struct(kind: type[msgspec.Struct]) -> tuple[Any, ...]:
+    """A struct's fields are fixed when its class is made, but cloudpickle adds them afterwards."""
+    own = [
+        field
+        for field in msgspec.structs.fields(kind)
+        if field.name in inspect.get_annotations(kind)
+    ]
+    fields = [(each.name, each.encode_name, each.default, each.default_factory) for each in own]
+    options = {name: getattr(kind.__struct_config__, name) for name in _STRUCT_OPTIONS}
+    options["kw_only"] = any(field.name not in kind.__match_args__ for field in own)
+    return kind.__name__, kind.__bases__, fields, options, "__post_init__" in vars(kind)
+
+
+def _build_struct(
+    name: str, bases: Any, fields: list[Any], options: dict[str, Any], has_post_init: bool
+) -> type:
+    describe: Any = msgspec.field
+    declared = [
+        (field, Any, describe(name=encoded, default=default, default_factory=factory))
+        for field, encoded, default, factory in fields
+    ]
+    # msgspec takes hold of this hook now, and the real one is set on the class later.
+    hooks = {"__post_init__": lambda self: self.__post_init__()} if has_post_init else {}
+    return msgspec.defstruct(name, declared, bases=bases, namespace=hooks, **options)

@@ -1,10 +1,10 @@
 """A tool's parameters: the schema that the model sees, and the check on what it sends."""
 
 import inspect
-import math
 import sys
 import typing
 from collections.abc import Callable, Sequence
+from decimal import Decimal
 from typing import Any, NamedTuple, Self
 
 import msgspec
@@ -32,6 +32,7 @@ class Signature:
         )
         self._strict = msgspec.json.Decoder(self._arguments).decode
         self._lax = msgspec.json.Decoder(self._arguments, strict=False).decode
+        self._has_decimals = "DecimalType" in repr(msgspec.inspect.type_info(self._arguments))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Signature, (self.parameters, self.context)
@@ -62,14 +63,15 @@ class Signature:
         """Fresh, typed keyword arguments. Raises ValueError with words that a model can act on."""
         try:
             check_depth(json)
-            return msgspec.structs.asdict(self._strict(json))
+            arguments, suspect = self._strict(json), self._has_decimals
         except msgspec.ValidationError:
-            pass
+            arguments, suspect = self._lax(json), True  # models often quote numbers
         except RecursionError:
             raise ValueError("it is nested too deeply") from None
-        # Models often quote numbers. That is harmless, except that "nan" would pass for one.
-        arguments = self._lax(json)
-        if not _finite(msgspec.to_builtins(arguments, enc_hook=repr)):
+        # Wherever text passes for a number, so does "NaN".
+        if suspect and not _finite(
+            msgspec.to_builtins(arguments, builtin_types=[Decimal], enc_hook=repr)
+        ):
             raise ValueError("Expected a finite number")
         return msgspec.structs.asdict(arguments)
 
@@ -153,4 +155,4 @@ def _finite(data: Any) -> bool:
         return all(map(_finite, data.values()))
     if isinstance(data, (list, tuple)):
         return all(map(_finite, data))
-    return not isinstance(data, float) or math.isfinite(data)
+    return not isinstance(data, (float, Decimal)) or Decimal(data).is_finite()

@@ -1,6 +1,7 @@
 """What the journal needs from a database."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
 from typing import Protocol
 
 import msgspec
@@ -59,20 +60,20 @@ class Store(Protocol):
     async def summaries(self, limit: int) -> list[TaskSummary]:
         """Newest first."""
 
+    def paused(self) -> AbstractAsyncContextManager[None]:
+        """Within this, the store holds nothing that a fork must not inherit, and callers wait."""
+
     async def aclose(self) -> None: ...
 
 
-async def stored_events(store: Store, task_id: str, after: int = 0) -> AsyncIterator[Event]:
-    """The events stored so far, checked for gaps."""
-    while entries := await store.read(task_id, after):
-        try:
-            events = [event for lines in entries for event in decode_events(lines)]
-        except ValueError as error:
-            raise JournalError(f"The log of task {task_id} is damaged: {error}") from error
-        if not (events := [event for event in events if event.seq > after]):
-            raise JournalError(f"The log of task {task_id} lacks event {after + 1}.")
-        for event in events:
-            after += 1
-            if event.seq != after:
-                raise JournalError(f"The log of task {task_id} lacks event {after}.")
-            yield event
+async def read_events(store: Store, task_id: str, after: int) -> list[Event]:
+    """The next few stored events, checked for gaps."""
+    entries = await store.read(task_id, after)
+    try:
+        events = [event for lines in entries for event in decode_events(lines) if event.seq > after]
+    except ValueError as error:
+        raise JournalError(f"The log of task {task_id} is damaged: {error}") from error
+    for seq, event in enumerate(events, after + 1):
+        if event.seq != seq:
+            raise JournalError(f"The log of task {task_id} lacks event {seq}.")
+    return events

@@ -6,7 +6,9 @@ _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _ADDRESS = re.compile(
     r"\b[a-z][a-z0-9+]{1,20}://[^\s'\"<>]+"  # a URL, with any password in it
     r"|\b\d{1,3}(?:\.\d{1,3}){3}(?::\d{1,5})?\b"
-    r"|\b[a-zA-Z][\w.-]{0,252}(?<!\.py):\d{2,5}\b"  # host:port
+    r"|\[[0-9a-fA-F]{0,4}:[0-9a-fA-F]{0,4}:[0-9a-fA-F:.]{1,35}\](?::\d{1,5})?"
+    r"|\b(?:localhost|[a-zA-Z][\w-]{0,62}(?:\.[\w-]{1,63}){1,9}(?<!\.py)):\d{2,5}\b"
+    r"|\b(?:[\w-]{1,63}\.){1,9}(?:internal|local|corp|lan|svc)\b"
     r"|\b0x[0-9a-f]{8,16}\b"
 )
 

@@ -13,6 +13,7 @@ from heeler.actors.model import ToolSpec
 from heeler.actors.signature import Signature, read_docstring
 from heeler.supervisors.options import check_choice, check_count, check_seconds, nearest
 from heeler.supervisors.origins import package_of
+from heeler.supervisors.processes.commands import check_usage
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -36,12 +37,20 @@ class Pool:
     """The most workers alive at once. Further calls wait."""
     startup: float = 120.0
     """Seconds for a worker's imports and `setup`. They are not charged to a tool."""
+    memory: int | None = None
+    """Bytes that a worker and its children may hold; half of the machine's by default."""
+    cpu: float | None = None
+    """Seconds of CPU time for one call, children included."""
+    max_calls: int = 100_000
+    """After this many calls a worker is replaced, with whatever it has leaked."""
 
     def __post_init__(self) -> None:
         if self.setup is not None and not callable(self.setup):
             raise TypeError(f"setup must be a function; got {self.setup!r}.")
         check_count("size", self.size)
         check_seconds("startup", self.startup)
+        check_usage(self.memory, self.cpu)
+        check_count("max_calls", self.max_calls)
 
 
 class CallOptions(TypedDict, total=False):

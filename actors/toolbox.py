@@ -17,7 +17,7 @@ from heeler.actors.tool import BaseTool, Pool, Tool
 from heeler.actors.tries import Runner, Try
 from heeler.supervisors.address import Address
 from heeler.supervisors.child import Child
-from heeler.supervisors.processes.keeper import Connect
+from heeler.supervisors.processes.keeper import connect
 from heeler.supervisors.static import Supervisor
 
 _DEFAULT_POOL = Pool()
@@ -51,20 +51,19 @@ class Toolbox:
         for tool in tools:
             if isinstance(tool, Tool) and tool.isolation == "process":
                 by_pool.setdefault(tool.pool or _DEFAULT_POOL, []).append(tool)
-        for pool, members in by_pool.items():
-            if pool not in self._pools:
-                self._pools[pool] = ToolPool(pool, keeper)
-            self._pools[pool].add(members)
         if any(isinstance(tool, Command) for tool in tools):
-            await (await keeper.ask(Connect())).answers_within(_DEFAULT_POOL.startup)
-        await asyncio.gather(*(self._pools[pool].workers.warm() for pool in by_pool))
+            await (await connect(keeper)).answers_within(_DEFAULT_POOL.startup)
+        loading = (self._load(pool, members, keeper) for pool, members in by_pool.items())
+        for error in await asyncio.gather(*loading, return_exceptions=True):
+            if error is not None:
+                raise error
 
         for tool in tools:
             running: dict[str, Try] = {}
-            factory = partial(Executor, tool, self._runner(tool, keeper), running)
+            factory = partial(Executor, tool, self._runner(tool), keeper, running)
             # Two agents may each have a tool of one name.
             name = f"{tool.name}#{len(self._children)}" if tool.name in executors else tool.name
-            child = Child(name, factory, deadline=None, shutdown=10.0, mailbox=_MAILBOX)
+            child = Child(name, factory, shutdown=10.0, mailbox=_MAILBOX)
             self.stations[tool] = Station(tool, await executors.add_child(child), Pace())
             self._children.append(child)
             self._running.append(running)
@@ -77,9 +76,20 @@ class Toolbox:
     async def close(self) -> None:
         await asyncio.gather(*(pool.workers.close() for pool in self._pools.values()))
 
-    def _runner(self, tool: BaseTool, keeper: Address) -> Runner:
+    async def _load(self, pool: Pool, tools: list[Tool[..., Any]], keeper: Address) -> None:
+        if pool in self._pools:
+            await self._pools[pool].add(tools)
+            return
+        self._pools[pool] = ToolPool(pool, keeper)
+        try:
+            await self._pools[pool].add(tools)
+        except BaseException:
+            await self._pools.pop(pool).workers.close()
+            raise
+
+    def _runner(self, tool: BaseTool) -> Runner:
         if isinstance(tool, Command):
-            return partial(run_command, tool, keeper)
+            return partial(run_command, tool)
         assert isinstance(tool, Tool)
         if tool.isolation == "process":
             return partial(self._pools[tool.pool or _DEFAULT_POOL].run, tool)

@@ -7,33 +7,55 @@ from typing import Any
 
 import msgspec
 
-from heeler.actors.context import Context, Ticket
+from heeler.actors.context import Context, Host, Ticket
+from heeler.actors.premises import Premises
 from heeler.actors.tool import BaseTool
 from heeler.actors.values import Value
-from heeler.actors.verdict import ChildFailed, Failure, Verdict, failure_from
+from heeler.actors.verdict import Awaited, ChildFailed, Failure, Verdict, failure_from
+from heeler.supervisors.address import Address
 from heeler.supervisors.processes.capture import Capture
-from heeler.supervisors.scope import CONFIRM, Leftover, Scope
+from heeler.supervisors.processes.keeper import guard
+from heeler.supervisors.scope import Leftover, Scope
 from heeler.supervisors.timing import Alarm, Clock
+
+_NO_TICKET = Ticket("", "", 0, None, "")
 
 
 class Invoke(msgspec.Struct, frozen=True):
-    """Asks an executor for one try. The answer is a `Verdict`."""
+    """Asks an executor for one try."""
 
+    task_id: str
     call_id: str
     arguments: str
-    ticket: Ticket
-    deps: Any
     horizon: float
     """When the step or task ends. Unlike the tool's timeout, it runs while the try waits."""
     horizon_layer: str
     grace: float
-    give_up_at: float
+    stop_by: Callable[[float], float]
+    ticket: Ticket | None
+    """None, like `premises`, for a tool that takes no `Context`."""
+    premises: Premises | None
+    deps: Any
     variables: contextvars.Context
     """The submitter's, so that the host's logging and tracing follow the call."""
+    reply: Awaited
 
 
 Runner = Callable[["Try"], Awaitable[Value | Failure]]
 """Runs the tool in its place, calling `Try.begin` just before the tool's own code starts."""
+
+
+class Site(msgspec.Struct, frozen=True):
+    """What all the tries of one executor have in common."""
+
+    tool: BaseTool
+    runner: Runner
+    slots: asyncio.Semaphore | None
+    keeper: Address
+    owner: Scope
+    loop: asyncio.AbstractEventLoop
+    clock: Clock
+    running: dict[str, "Try"]
 
 
 class Try:
@@ -41,56 +63,51 @@ class Try:
         "_alarm",
         "_began",
         "_context",
+        "_doubtful",
         "_failure",
         "_layer",
-        "_on_end",
-        "_owner",
+        "_site",
         "_slot",
         "_sweeper",
         "_value",
         "clock",
         "due",
         "invoke",
+        "keeper",
         "loop",
-        "output",
+        "outputs",
         "printed",
         "scope",
         "started",
         "tool",
     )
 
-    def __init__(
-        self,
-        tool: BaseTool,
-        invoke: Invoke,
-        runner: Runner,
-        slots: asyncio.Semaphore | None,
-        owner: Scope,
-        clock: Clock,
-        on_end: Callable[[str, Verdict], None],
-    ) -> None:
-        self.tool = tool
+    def __init__(self, site: Site, invoke: Invoke) -> None:
+        self.tool, self.keeper, self.loop, self.clock = (
+            site.tool,
+            site.keeper,
+            site.loop,
+            site.clock,
+        )
         self.invoke = invoke
-        self.clock = clock
-        self.loop = loop = asyncio.get_running_loop()
         self.due = invoke.horizon
         self.started = False
-        self.output: Capture | None = None
-        """That of the process at work, to report if the try is cut short."""
+        self.outputs: tuple[Capture, ...] = ()
+        """Those of the process at work, to report if the try is cut short."""
         self.printed = ""
+        self._site = site
         self._layer = invoke.horizon_layer
-        self._owner = owner
-        self._on_end = on_end
         self._began: float | None = None
         self._context: Context | None = None
         self._slot: asyncio.Semaphore | None = None
         self._value: Value | None = None
+        self._doubtful = False
         self._failure: Failure | None = None
         self._sweeper: asyncio.Task[None] | None = None
-        self._alarm = Alarm(loop, self._ring)
-        self.scope = Scope(loop, self._child_failed, tool.package)
-        work = self._run(runner, slots)
-        self.scope.lead = asyncio.Task(work, loop=loop, context=invoke.variables)
+        self._alarm = Alarm(site.loop, self._ring)
+        self.scope = Scope(site.loop, self._child_failed, site.tool.package)
+        self.scope.guard = self._guard
+        self.scope.lead = asyncio.Task(self._run(), loop=site.loop, context=invoke.variables)
 
     def wait(self) -> None:
         """Called before waiting for a slot or a worker, which is not charged to the tool."""
@@ -108,9 +125,9 @@ class Try:
         self.started, self._began = True, now
         self._alarm.set(self.due)
 
-    def context(self, *, on_loop: bool) -> Context:
-        scope = self.scope if on_loop else None
-        self._context = Context(self.invoke.ticket, self.invoke.deps, self.due, self.clock, scope)
+    def context(self, host: Host, scope: Scope | None) -> Context:
+        ticket, deps = self.invoke.ticket or _NO_TICKET, self.invoke.deps
+        self._context = Context(ticket, deps, self.due, self.clock, host, scope)
         return self._context
 
     def timeout(self) -> Failure:
@@ -133,27 +150,30 @@ class Try:
             self._failure = why
             if self._context is not None:
                 self._context._fence()
-            self._sweeper = self._owner.spawn(self._sweep())
+            self._sweeper = self._site.owner.spawn(self._sweep())
         return self._sweeper
 
-    async def _run(self, runner: Runner, slots: asyncio.Semaphore | None) -> None:
+    async def _run(self) -> None:
         self.scope.enter()
-        failure = None
+        slots, failure = self._site.slots, None
         try:
             if slots is not None:
                 self.wait()
                 await slots.acquire()
                 self._slot = slots
-            answer = await runner(self)
+            answer = await self._site.runner(self)
             if isinstance(answer, Failure):
                 failure = answer
             else:
                 self._value = answer
+                self._doubtful = self.scope.lead is None or self.scope.lead.cancelling() > 0
         except asyncio.CancelledError:
             failure = Failure("tool_error", "tool", f"{self.tool.name} was cancelled from within.")
-        except (Exception, SystemExit) as error:
+        except (KeyboardInterrupt, GeneratorExit):
+            raise
+        except BaseException as error:
             self.check_on_time()
-            failure = failure_from(error)
+            failure = failure_from(ChildFailed(error) if self.scope.at_work() else error)
         if self._sweeper is None and self.scope.empty:
             self._failure = failure
             self._finish([])
@@ -164,14 +184,19 @@ class Try:
         # One turn of the loop lets in a result that arrived while the loop was held up.
         self.loop.call_soon(lambda: self.scope.closed or self.interrupt(self.timeout()))
 
+    async def _guard(self, pid: int) -> None:
+        await guard(self.keeper, pid)
+
     def _child_failed(self, error: BaseException) -> None:
         self.interrupt(failure_from(ChildFailed(error)))
 
     async def _sweep(self) -> None:
-        invoke, now = self.invoke, self.clock()
-        # A task that is late already still has its work stopped properly.
-        by = min(max(invoke.give_up_at, now + invoke.grace * 1.5), now + invoke.grace + CONFIRM)
-        self._finish(await self.scope.close(invoke.grace, by=by))
+        by = self.invoke.stop_by(self.clock())
+        try:
+            leftovers = await self.scope.close(self.invoke.grace, by=by)
+        except asyncio.CancelledError:  # the whole loop is being shut down
+            leftovers = await self.scope.close(0, by=by)
+        self._finish(leftovers)
 
     def _finish(self, leftovers: list[Leftover]) -> None:
         self.scope.seal()
@@ -185,8 +210,16 @@ class Try:
             else:
                 slot.release()
         seconds = 0.0 if self._began is None else self.clock() - self._began
-        printed = self.output.text() if self.output else self.printed
-        verdict = Verdict(
-            self._value, self._failure, self.started, seconds, printed, tuple(leftovers)
+        printed = "".join(map(Capture.text, self.outputs)) if self.outputs else self.printed
+        del self._site.running[self.invoke.call_id]
+        self.invoke.reply.give(
+            Verdict(
+                self._value,
+                self._failure,
+                self.started,
+                seconds,
+                printed,
+                tuple(leftovers),
+                self._doubtful and self._failure is not None,
+            )
         )
-        self._on_end(self.invoke.call_id, verdict)

@@ -1,6 +1,7 @@
 """Turns what a tool returns into text, the one form in which it is stored, sent and shown."""
 
 import os
+from collections.abc import Coroutine
 from typing import Any
 
 import msgspec
@@ -26,7 +27,7 @@ class Value(msgspec.Struct, frozen=True, array_like=True, gc=False):
 
 
 def encode_value(value: object) -> Value:
-    """Never raises: the work is done, whatever becomes of its value."""
+    """The work is done whatever becomes of its value, unless the value is the work itself."""
     try:
         if type(value) is str and value:
             encoded = Value(clean(value))
@@ -37,6 +38,9 @@ def encode_value(value: object) -> Value:
             return encoded
         why = f"it has {len(encoded.text):,} characters, and the limit is {MAX_VALUE:,}"
     except Exception as error:
+        if isinstance(value, Coroutine):
+            value.close()
+            raise TypeError("The tool returned a coroutine that it did not await.") from None
         why = clean(str(error))
     return Value(f"[The call succeeded, but its result could not be kept: {why}.]", lost=True)
 

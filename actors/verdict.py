@@ -1,5 +1,6 @@
 """How one try of a call ended, and what kind of failure an exception is."""
 
+import asyncio
 import traceback
 
 import msgspec
@@ -8,6 +9,7 @@ from heeler.actors.errors import Reject, Retry
 from heeler.actors.text import clean, clip, first_line, without_addresses
 from heeler.actors.values import Value
 from heeler.supervisors.scope import Leftover
+from heeler.supervisors.timing import wake
 
 _MAX_MESSAGE = 2_000
 _MAX_TRACE = 10_000
@@ -35,19 +37,47 @@ class Verdict(msgspec.Struct, frozen=True):
     """In the tool itself, not counting any wait for a slot or a worker."""
     printed: str = ""
     leftovers: tuple[Leftover, ...] = ()
+    doubtful: bool = False
+    """The value came after a cancellation, so it may only mean "I gave up"."""
+
+
+class Awaited:
+    """Where the verdict on one try goes. Unlike a future, it is not lost if its waiter is."""
+
+    __slots__ = ("_accepted", "arrival", "verdict")
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.arrival: asyncio.Future[None] = loop.create_future()
+        self.verdict: Verdict | None = None
+        self._accepted = False
+
+    def accept(self) -> bool:
+        """For the executor: take on the try, unless it has been withdrawn."""
+        self._accepted = self.verdict is None
+        return self._accepted
+
+    def withdraw(self, why: Failure) -> bool:
+        """For the planner: take the try back, if no executor has it yet."""
+        if not self._accepted:
+            self.give(Verdict(None, why, started=False))
+        return not self._accepted
+
+    def give(self, verdict: Verdict) -> None:
+        self.verdict = verdict
+        wake(self.arrival)
 
 
 class ChildFailed(Exception):
-    """Wraps the error of a task that a tool spawned."""
+    """Wraps an error that cut a tool's other tasks off midway."""
 
 
 def failure_from(error: BaseException) -> Failure:
     """Sort what a tool raised."""
+    if isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
+        error = ChildFailed(error.exceptions[0])
     if isinstance(error, ChildFailed):
-        # The tool was cut off midway, so its child cannot vouch that nothing was changed.
+        # One task cannot vouch that the others changed nothing.
         return msgspec.structs.replace(failure_from(error.args[0]), harmless=False)
-    while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
-        error = error.exceptions[0]
     text = clip(clean(_text_of(error)), _MAX_MESSAGE)
     if isinstance(error, Reject):
         return Failure("rejected", "tool", text or "The tool refused.", harmless=True)

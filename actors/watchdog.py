@@ -14,13 +14,14 @@ import pykka
 
 from heeler.actors.tries import Try
 from heeler.supervisors.origins import is_user_code
-from heeler.supervisors.threads import post
+from heeler.supervisors.timing import post
 
 logger = logging.getLogger("heeler")
 
-BLOCKED_AFTER = 0.2
-"""Seconds for which one task may hold the loop before it is named."""
 _PAUSE = 0.05
+_LOOKS_TO_BLAME = 4
+"""How many looks in a row must find the same task holding the loop."""
+_PATROL_EVERY = 1.0
 
 
 class Stall(msgspec.Struct, frozen=True):
@@ -37,53 +38,71 @@ class Stall(msgspec.Struct, frozen=True):
         return f"{culprit} blocked the event loop at {self.where}"
 
 
+class Beat(msgspec.Struct, frozen=True):
+    """What the watchdog is given to work with."""
+
+    loop: asyncio.AbstractEventLoop
+    find_try: Callable[[asyncio.Task[Any] | None], Try | None]
+    """Called in the watchdog's thread, while the loop is blocked."""
+    report: Callable[[Stall], None]
+    """Called on the loop, once it moves again."""
+    patrol: Callable[[], None]
+    """Called on the loop every second, to look for stuck actors and a stuck keeper."""
+    dismissed: threading.Event
+
+
 class _Look:
     """The watchdog's reminder to itself."""
 
 
 class Watchdog(pykka.ThreadingActor):
-    """Pings the loop from its own thread, and reads the loop's stack when no answer comes."""
+    """Pings the loop from its own thread, and reads the loop's stack when no answer comes.
 
-    def __init__(
-        self,
-        loop: asyncio.AbstractEventLoop,
-        find_try: Callable[[asyncio.Task[Any] | None], Try | None],
-        report: Callable[[Stall], None],
-        resting: threading.Event,
-    ) -> None:
-        """`report` runs on the loop once it moves again. Setting `resting` ends the watch."""
+    No look waits for the loop, since the loop may be waiting for this actor to stop.
+    """
+
+    def __init__(self, beat: Beat) -> None:
         super().__init__()
-        self._loop = loop
+        self._beat = beat
         self._loop_thread = threading.get_ident()
-        self._find_try = find_try
-        self._report = report
-        self._resting = resting
+        self._answered = threading.Event()
+        self._answered.set()
+        self._pinged_at = self._patrolled_at = time.monotonic()
+        self._suspect: asyncio.Task[Any] | None = None
+        self._sightings = 0
 
     def on_start(self) -> None:
         self.actor_ref.tell(_Look())
 
     def on_receive(self, message: _Look) -> None:
-        if self._resting.wait(_PAUSE) or self._loop.is_closed():
+        if self._beat.dismissed.wait(_PAUSE) or self._beat.loop.is_closed():
             return
-        self._look()
+        if self._answered.is_set():
+            self._ping()
+        elif self._beat.loop.is_running():
+            self._look_at_stall()
         self.actor_ref.tell(message)
 
-    def _look(self) -> None:
-        answered, since = threading.Event(), time.monotonic()
-        post(self._loop, answered.set)
-        suspect: object = self
-        # A loop that is only busy shows another task at each look.
-        while not answered.wait(BLOCKED_AFTER / 2) and self._loop.is_running():
-            task = asyncio.current_task(self._loop)
-            if task is suspect and (stall := self._examine(task, since)):
-                logger.warning("%s", stall)  # now, since the loop may never move again
-                post(self._loop, self._report, stall)
-                while not answered.wait(BLOCKED_AFTER) and self._loop.is_running():
-                    pass
-            suspect = task
+    def _ping(self) -> None:
+        self._answered.clear()
+        self._suspect, self._sightings = None, 0
+        self._pinged_at = now = time.monotonic()
+        post(self._beat.loop, self._answered.set)
+        if now - self._patrolled_at >= _PATROL_EVERY:
+            self._patrolled_at = now
+            post(self._beat.loop, self._beat.patrol)
 
-    def _examine(self, task: asyncio.Task[Any] | None, since: float) -> Stall | None:
-        running = self._find_try(task)
+    def _look_at_stall(self) -> None:
+        # A loop that is only busy shows another task at each look.
+        task = asyncio.current_task(self._beat.loop)
+        self._sightings = self._sightings + 1 if task is self._suspect else 1
+        self._suspect = task
+        if self._sightings == _LOOKS_TO_BLAME and (stall := self._examine(task)):
+            logger.warning("%s", stall)  # now, since the loop may never move again
+            post(self._beat.loop, self._beat.report, stall)
+
+    def _examine(self, task: asyncio.Task[Any] | None) -> Stall | None:
+        running = self._beat.find_try(task)
         package = running.tool.package if running else ""
         for frame, line in walk_stack(sys._current_frames().get(self._loop_thread)):
             if frame.f_globals.get("__name__") in ("asyncio.events", "asyncio.runners"):
@@ -91,6 +110,6 @@ class Watchdog(pykka.ThreadingActor):
             if is_user_code(frame, package):
                 where = f"{frame.f_code.co_filename}:{line}"
                 if running is None:
-                    return Stall(since, where, None, None)
-                return Stall(since, where, running.tool.name, running.invoke.ticket.task_id)
+                    return Stall(self._pinged_at, where, None, None)
+                return Stall(self._pinged_at, where, running.tool.name, running.invoke.task_id)
         return None

@@ -24,6 +24,7 @@ _SUGGESTIONS = {
     "unknown_tool": "Call one of the listed tools, or answer without one.",
     "too_many_calls": "Make this call in a later step if it is still needed.",
     "reply_cut_short": "Call again with shorter arguments.",
+    "duplicate_call": "If it is really wanted a second time, call again in the next step.",
     "rejected": "Do not repeat this call unchanged.",
     "unsettled_effect": "Tell the user that the earlier action needs checking.",
     "no_time": _ANSWER_NOW,

@@ -3,20 +3,23 @@
 import asyncio
 import os
 import pickle
+import signal
+import threading
 import time
 import traceback
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from heeler.actors.context import Context, Unavailable
+from heeler.actors.requests import Progress, Request
 from heeler.actors.signature import Signature
 from heeler.actors.text import clean
 from heeler.actors.values import Value, encode_value
-from heeler.actors.verdict import ChildFailed, Failure, failure_from
-from heeler.actors.worker_messages import TO_WORKER, Done, Load, Loaded, Run
+from heeler.actors.verdict import ChildFailed, failure_from
+from heeler.actors.worker_line import Line
+from heeler.actors.worker_messages import Done, Load, Loaded, Run
 from heeler.supervisors.adoption import adopting
 from heeler.supervisors.processes.countdown import Countdown
-from heeler.supervisors.processes.frames import Channel
 from heeler.supervisors.processes.strays import Strays
 from heeler.supervisors.scope import Scope
 from heeler.supervisors.timing import GRACE, resolve
@@ -26,27 +29,72 @@ _NO_DEPS = Unavailable(
     "Give it pool=Pool(setup=...) to build them there, or make it `async def`."
 )
 
-Shipped = tuple[Callable[..., Any], Signature, bool, str]
-"""A tool's function, its signature, whether it is async, and its package."""
+
+class Shipped(NamedTuple):
+    function: Callable[..., Any]
+    signature: Signature
+    is_async: bool
+    package: str
+
+
+class _Terminated(BaseException):
+    """Unwinds a tool that has deferred clean-up, when its worker gets SIGTERM."""
 
 
 class _ToolWorker:
-    def __init__(self, countdown: Countdown) -> None:
+    """Runs one call at a time, and is the `Host` of its `Context`."""
+
+    def __init__(self, line: Line, countdown: Countdown) -> None:
+        self._line = line
         self._countdown = countdown
+        self._pid = os.getpid()
         self._tools: dict[int, Shipped] = {}
         self._deps: object = _NO_DEPS
         self._strays = Strays()
         self._loop: asyncio.AbstractEventLoop | None = None
-        self._abandoned = False
+        self._ctx: Context | None = None
+        self._fail: Callable[[BaseException], None] | None = None
+        """Set while an async tool runs."""
+        self._usual_sigterm: Any = None
+        self._terminated = self._abandoned = False
 
-    def load(self, order: Load) -> Loaded:
+    def serve(self) -> None:
+        while order := self._line.next_order():
+            answer = self._run(order) if isinstance(order, Run) else self._load(order)
+            # If the tool forked, its child may have come back here too.
+            if self._terminated or os.getpid() != self._pid:
+                return
+            self._line.send(answer)
+
+    def ask(self, request: Request, then: Callable[[Any], Any]) -> Any:
+        return (self._line.ask_async if self._fail else self._line.ask)(request, then)
+
+    def report(self, progress: Progress) -> None:
+        self._line.send(progress)
+
+    def expect_clean_up(self) -> None:
+        # Only now: without a handler, SIGTERM kills at once even inside C code.
+        if self._usual_sigterm is None and threading.current_thread() is threading.main_thread():
+            self._usual_sigterm = signal.signal(signal.SIGTERM, self._terminate)
+
+    def _terminate(self, *_: object) -> None:
+        if os.getpid() != self._pid:
+            os._exit(1)  # a fork of ours has no clean-up of its own
+        self._terminated = self._line.host_hung_up = True
+        if self._ctx is not None:
+            self._ctx._fence()
+        if self._fail is None:
+            raise _Terminated
+        self._event_loop().call_soon_threadsafe(self._fail, RuntimeError("Terminated."))
+
+    def _load(self, order: Load) -> Loaded:
         self._countdown.start(time.monotonic() + order.seconds)
         try:
             setup, tools = pickle.loads(order.shipment)
             self._tools.update(tools)
             if setup is not None:
                 self._deps = setup()
-                if isinstance(self._deps, Awaitable):
+                if asyncio.iscoroutine(self._deps):
                     self._deps = self._event_loop().run_until_complete(self._deps)
         except BaseException:
             return Loaded(clean(traceback.format_exc()))
@@ -55,30 +103,43 @@ class _ToolWorker:
             self._countdown.clear()
         return Loaded()
 
-    def run(self, order: Run) -> Done:
+    def _run(self, order: Run) -> Done:
         function, signature, is_async, package = self._tools[order.tool]
-        value: Value | None = None
-        failure: Failure | None = None
-        ctx = Context(order.ticket, self._deps, order.due, time.monotonic, None)
+        value = failure = ctx = None
         self._countdown.start(order.due)
         try:
             arguments = signature.bind(order.arguments)
-            if signature.context:
-                arguments[signature.context] = ctx
+            if order.ticket is not None and signature.context:
+                ctx = Context(order.ticket, self._deps, order.due, time.monotonic, self, None)
+                self._ctx = arguments[signature.context] = ctx
             if is_async:
                 work = self._run_async(lambda: function(**arguments), ctx, package)
                 value = self._event_loop().run_until_complete(work)
             else:
-                value = encode_value(function(**arguments))
+                returned = encode_value(function(**arguments))
+                self._strays.wait_for_threads(package)
+                value = returned
         except BaseException as error:
             failure = failure_from(error)
-        ctx._fence()
+        if ctx is not None:
+            self._close(ctx)
         left_work = self._abandoned or self._strays.found(package)
         self._countdown.clear()
         return Done(value, failure, left_work)
 
+    def _close(self, ctx: Context) -> None:
+        if self._usual_sigterm is not None:
+            # Should the stop come now, the clean-up gets the grace like any other.
+            signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_terminated", True))
+        if not self._abandoned:
+            ctx._unwind()
+        if self._usual_sigterm is not None:
+            signal.signal(signal.SIGTERM, self._usual_sigterm)
+        ctx._fence()
+        self._ctx = self._usual_sigterm = None
+
     async def _run_async(
-        self, call: Callable[[], Awaitable[object]], ctx: Context, package: str
+        self, call: Callable[[], Awaitable[object]], ctx: Context | None, package: str
     ) -> Value:
         loop = asyncio.get_running_loop()
         finished: asyncio.Future[Value] = loop.create_future()
@@ -90,22 +151,23 @@ class _ToolWorker:
         async def lead() -> None:
             scope.enter()
             try:
-                value = encode_value(await call())
-                await scope.join()
+                resolve(finished, await _complete(call, ctx, scope))
             except asyncio.CancelledError:
                 fail(RuntimeError("The tool was cancelled from within."))
-            except (Exception, SystemExit) as error:
-                fail(error)
-            else:
-                resolve(finished, value)
+            except BaseException as error:
+                fail(ChildFailed(error) if scope.at_work() else error)
 
-        ctx._scope = scope = Scope(loop, lambda error: fail(ChildFailed(error)), package)
+        scope = Scope(loop, lambda error: fail(ChildFailed(error)), package)
+        if ctx is not None:
+            ctx._scope = scope
+        self._fail = fail
         with adopting(loop):
             scope.lead = asyncio.Task(lead())
             try:
                 return await finished
             finally:
                 self._abandoned = bool(await scope.close(GRACE))
+                self._fail = None
 
     def _event_loop(self) -> asyncio.AbstractEventLoop:
         """One loop for all calls, so that clients made by `setup` keep working."""
@@ -114,16 +176,17 @@ class _ToolWorker:
         return self._loop
 
 
+async def _complete(
+    call: Callable[[], Awaitable[object]], ctx: Context | None, scope: Scope
+) -> Value:
+    try:
+        value = encode_value(await call())
+        await scope.join()
+        return value
+    finally:
+        if ctx is not None:
+            await ctx._unwind_async()
+
+
 def serve(fd: int, countdown: Countdown) -> None:
-    channel = Channel(fd, TO_WORKER)
-    worker = _ToolWorker(countdown)
-    pid = os.getpid()
-    while True:
-        try:
-            order = channel.receive()
-        except EOFError:
-            return
-        answer = worker.run(order) if type(order) is Run else worker.load(order)
-        if os.getpid() != pid:
-            return  # the tool forked, and its child came back here too
-        channel.send(answer)
+    _ToolWorker(Line(fd), countdown).serve()

@@ -3,8 +3,11 @@
 import msgspec
 
 from heeler.actors.context import Ticket
+from heeler.actors.requests import Answer, Progress, Request
 from heeler.actors.values import Value
 from heeler.actors.verdict import Failure
+from heeler.supervisors.errors import Overloaded
+from heeler.supervisors.scope import ScopeClosed
 
 
 class _Message(msgspec.Struct, frozen=True, tag=True, array_like=True, gc=False):
@@ -17,16 +20,17 @@ class Load(_Message, frozen=True):
     seconds: float
 
 
+class Loaded(_Message, frozen=True):
+    error: str | None = None
+
+
 class Run(_Message, frozen=True):
     tool: int
     arguments: str
-    ticket: Ticket
+    ticket: Ticket | None
+    """None for a tool that takes no `Context`."""
     due: float
     """On the monotonic clock, which all processes of a machine share."""
-
-
-class Loaded(_Message, frozen=True):
-    error: str | None = None
 
 
 class Done(_Message, frozen=True):
@@ -36,5 +40,34 @@ class Done(_Message, frozen=True):
     """Threads or processes of the call are still there, so the worker has to go."""
 
 
-TO_WORKER = msgspec.msgpack.Decoder(Load | Run)
-FROM_WORKER = msgspec.msgpack.Decoder(Loaded | Done)
+class Ask(_Message, frozen=True):
+    number: int
+    request: Request
+
+
+class Withdraw(_Message, frozen=True):
+    """The task that made this `Ask` was cancelled. It is answered once its work has stopped."""
+
+    number: int
+
+
+class Answered(_Message, frozen=True):
+    number: int
+    answer: Answer
+
+
+class Refused(_Message, frozen=True):
+    number: int
+    kind: int
+    """A place in `ERRORS`."""
+    message: str
+
+
+ERRORS = (
+    *(ScopeClosed, Overloaded, TimeoutError, ChildProcessError, ConnectionError),
+    *(OSError, LookupError, ValueError, Exception),
+)
+"""What a request can raise, most specific first."""
+
+TO_WORKER = msgspec.msgpack.Decoder(Load | Run | Answered | Refused)
+FROM_WORKER = msgspec.msgpack.Decoder(Loaded | Done | Ask | Withdraw | Progress)

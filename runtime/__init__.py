@@ -41,9 +41,12 @@ if TYPE_CHECKING:
     from heeler.supervisors.errors import Overloaded as Overloaded
     from heeler.supervisors.errors import StartFailed as StartFailed
     from heeler.supervisors.mailbox import DeadLetter as DeadLetter
+    from heeler.supervisors.processes.program import Program as Program
     from heeler.supervisors.scope import ScopeClosed as ScopeClosed
     from heeler.supervisors.scope import detached as detached
     from heeler.supervisors.static import Supervisor as Supervisor
+    from heeler.sync import SyncRuntime as SyncRuntime
+    from heeler.sync import SyncTask as SyncTask
     from heeler.task import Task as Task
 else:
     _NAMES = {
@@ -63,8 +66,10 @@ else:
         "supervisors.errors": "ActorDeadError ActorKilled DeadlineExceeded GaveUp MailboxFull "
         "Overloaded StartFailed",
         "supervisors.mailbox": "DeadLetter",
+        "supervisors.processes.program": "Program",
         "supervisors.scope": "ScopeClosed detached",
         "supervisors.static": "Supervisor",
+        "sync": "SyncRuntime SyncTask",
         "task": "Task",
     }
     _HOMES = {name: home for home, names in _NAMES.items() for name in names.split()}

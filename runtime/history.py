@@ -52,6 +52,9 @@ def read_history(history: History) -> tuple[Message, ...]:
     for number, given in enumerate(history, 1):
         try:
             message = given if isinstance(given, Message) else _convert(given)
+            if str(message.role) in ("system", "developer"):
+                raise ValueError(f"a {message.role} message belongs in the agent's `instructions`")
+            check_choice("role", message.role, ("user", "assistant", "tool"))
             if message.role == "tool" and message.tool_call_id not in unanswered:
                 raise ValueError(
                     f"its tool_call_id {message.tool_call_id!r} is that of no open call before it"
@@ -66,6 +69,15 @@ def read_history(history: History) -> tuple[Message, ...]:
     if unanswered:
         raise ValueError(f"The history ends without the result of call {unanswered[0]!r}.")
     return tuple(messages)
+
+
+def size_of(messages: Iterable[Message]) -> int:
+    return sum(
+        len(message.content)
+        + len(message.reasoning or "")
+        + sum(len(call.arguments) for call in message.tool_calls)
+        for message in messages
+    )
 
 
 def read_history_file(path: Path) -> tuple[Message, ...]:
@@ -92,9 +104,6 @@ def read_history_file(path: Path) -> tuple[Message, ...]:
 
 def _convert(given: object) -> Message:
     found = msgspec.convert(given, _ChatMessage, from_attributes=True)
-    if found.role in ("system", "developer"):
-        raise ValueError(f"a {found.role} message belongs in the agent's `instructions`")
-    check_choice("role", found.role, ("user", "assistant", "tool"))
     if found.tool_calls and found.role != "assistant":
         raise ValueError("only an assistant message can have tool_calls")
     if found.content is None and not found.tool_calls:

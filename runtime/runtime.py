@@ -1,55 +1,59 @@
-"""The supervision tree that runs tasks."""
+"""Takes tasks in, and runs them under the supervision tree."""
 
 import asyncio
 import os
 import sys
-import threading
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Awaitable, Iterable, Mapping
 from contextlib import AsyncExitStack
 from functools import partial
 from types import TracebackType
-from typing import Any, Final, Self, cast
+from typing import Any, Final, Self, TypedDict, Unpack
 
 from heeler.actors import wording
-from heeler.actors.agent import Agent
-from heeler.actors.budget import Pace, milliseconds
+from heeler.actors.agent import Agent, check_tool
+from heeler.actors.budget import Pace
 from heeler.actors.errors import UnknownTask
-from heeler.actors.events import LoopBlocked, TaskSubmitted
-from heeler.actors.in_worker import WORKER_MODULE
-from heeler.actors.job import Ending, Job, new_task_id
-from heeler.actors.journal import Journal, JournalWriter, TaskLog
+from heeler.actors.events import TaskSubmitted
+from heeler.actors.job import CALLER_LEFT, SHUTDOWN, Job, new_task_id
+from heeler.actors.journal import Journal, TaskLog
 from heeler.actors.limits import Limits
 from heeler.actors.model import Message, Respond
 from heeler.actors.planner import Brief, Planner
-from heeler.actors.records import Result
+from heeler.actors.records import CallRecord, Result
+from heeler.actors.single_call import SingleCall
 from heeler.actors.store import Heading
 from heeler.actors.text import clean
-from heeler.actors.toolbox import Toolbox
-from heeler.actors.watchdog import Stall, Watchdog
-from heeler.history import History, read_history
+from heeler.actors.tool import BaseTool
+from heeler.actors.values import to_json
+from heeler.history import History, read_history, size_of
 from heeler.stores import DEFAULT_STORE, open_store
-from heeler.supervisors.child import Child, ChildInfo
-from heeler.supervisors.dynamic import DynamicSupervisor
 from heeler.supervisors.errors import Overloaded
 from heeler.supervisors.options import check_count, check_seconds, nearest
-from heeler.supervisors.processes.keeper import Keeper
 from heeler.supervisors.static import Supervisor
-from heeler.supervisors.supervision import SupervisionOptions
-from heeler.supervisors.timing import clock_of, on_virtual_time, wake
+from heeler.supervisors.timing import clock_of, wake
 from heeler.task import Task
+from heeler.tree import Tree
 
 MAX_INPUT = 16 * 2**20
-"""Characters in a prompt and its history."""
+"""Characters in a prompt and its history, or in the arguments of a `call`."""
 
-_PRELOAD = (WORKER_MODULE, "heeler.actors.shipping", "heeler.runtime")
-_CALLER_LEFT = Ending("cancelled", "user", "caller_cancelled", "The caller of run() was cancelled.")
-_SHUTDOWN = Ending("cancelled", "runtime", "shutdown", "The runtime was shut down.")
-# Generous, since a tool can kill the keeper, and giving up ends every task. What is told to a part
-# that has ended is only ever a reminder or a second cancel.
-_RESTARTS = SupervisionOptions(
-    max_restarts=100, within=5.0, backoff=0.005, max_backoff=0.25, on_dead_letter=lambda _: None
-)
+_DEFAULT_LIMITS = Limits()
+
+
+class RuntimeOptions(TypedDict, total=False):
+    store: str | os.PathLike[str]
+    deps: Any
+    drain: float
+    max_tasks: int
+
+
+class TaskOptions(TypedDict, total=False):
+    history: History
+    """Earlier messages, in the Chat Completions format."""
+    user: str | None
+    limits: Limits | None
+    """Changes only the limits that it names."""
 
 
 class Runtime:
@@ -81,50 +85,63 @@ class Runtime:
         self.agents: Final[Mapping[str, Agent]] = _by_name(agents)
         self.store: Final = store
         self.deps: Final = deps
-        self._drain = drain
+        self.drain: Final = drain
         self._max_tasks = max_tasks
         self._briefs: dict[Agent, Brief] = {}
         self._jobs: dict[str, Job] = {}
         self._loop: asyncio.AbstractEventLoop | None = None
         self._accepting = False
         self._all_ended: asyncio.Future[None] | None = None
-        self._last_stall: tuple[float, Stall] | None = None
 
-    async def run(
-        self,
-        agent: Agent | str,
-        prompt: str,
-        *,
-        history: History = (),
-        user: str | None = None,
-        limits: Limits | None = None,
-    ) -> Result:
+    async def run(self, agent: Agent | str, prompt: str, **options: Unpack[TaskOptions]) -> Result:
         """Run a task to its end. Cancelling the caller cancels the task, and waits for that."""
-        job = self._start(agent, prompt, history, user, limits)
+        job = self._start(agent, prompt, **options)
         try:
             return await job.wait()
         except asyncio.CancelledError:
-            job.interrupt(_CALLER_LEFT)
-            await job.wait()
+            job.interrupt(CALLER_LEFT)
+            await self._unless_tree_ends(job.wait())
             raise
 
-    async def submit(
-        self,
-        agent: Agent | str,
-        prompt: str,
-        *,
-        history: History = (),
-        user: str | None = None,
-        limits: Limits | None = None,
-    ) -> Task:
+    async def submit(self, agent: Agent | str, prompt: str, **options: Unpack[TaskOptions]) -> Task:
         """Start a task, which is in the journal on return and lives on without its caller."""
-        job = self._start(agent, prompt, history, user, limits)
+        job = self._start(agent, prompt, **options)
         try:
             await job.log.commit()
         except asyncio.CancelledError:
-            job.interrupt(_CALLER_LEFT)  # nobody would ever learn its id
+            job.interrupt(CALLER_LEFT)  # nobody would ever learn its id
             raise
         return Task(job.id, self._journal.store, job)
+
+    async def call(
+        self,
+        tool: BaseTool,
+        args: Mapping[str, Any] | None = None,
+        *,
+        user: str | None = None,
+        limits: Limits | None = None,
+    ) -> CallRecord:
+        """Make one supervised call, with no model. The tool need not belong to an agent.
+
+        It is a task of its own in the journal. A failure is in the record, and is not raised.
+        """
+        self._check_running()
+        stations = self._tree.toolbox.stations
+        if tool not in stations:
+            check_tool(tool)
+            await self._tree.add_tools([tool])
+            self._check_running()
+        arguments = to_json({} if args is None else args).decode()
+        job = self._new_job(tool.name, arguments, len(arguments), user, _DEFAULT_LIMITS, limits)
+        self._enter(job, TaskSubmitted(tool.name, "", (), user, job.limits.as_dict))
+        call = SingleCall(job)
+        job.on_interrupt = call.interrupt
+        try:
+            await call.run(stations[tool], arguments)
+        except asyncio.CancelledError:
+            await self._unless_tree_ends(job.wait())
+            raise
+        return (await job.wait()).calls[0]
 
     async def task(self, task_id: str) -> Task:
         """Any task in the journal. Raises `UnknownTask`."""
@@ -134,35 +151,31 @@ class Runtime:
             raise UnknownTask(task_id)
         return Task(task_id, store, job)
 
-    def tree(self) -> tuple[ChildInfo, ...]:
-        """The supervision tree as it is now."""
+    @property
+    def tree(self) -> Supervisor:
+        """The root supervisor: `children()` lists every part, and `kill_child` crashes one."""
         self._check_running()
-        return self._root.children()
+        return self._tree.root
 
     async def __aenter__(self) -> Self:
         if self._loop is not None:
             raise RuntimeError("A Runtime is entered once. Build a new one.")
         self._loop = asyncio.get_running_loop()
         self._clock = clock_of(self._loop)
-        self._toolbox = Toolbox()
         async with AsyncExitStack() as stack:
             self._journal = Journal(await open_store(self.store))
             stack.push_async_callback(self._journal.close)
-            models: dict[int, tuple[Respond, Pace]] = {}
+            models = {id(agent.model): agent.model for agent in self.agents.values()}
+            connected = {
+                key: await stack.enter_async_context(model.connect())
+                for key, model in models.items()
+            }
+            self._tree = Tree(self._journal, self._jobs, self._max_tasks)
+            await stack.enter_async_context(self._tree.root)
+            stack.push_async_callback(self._tree.prepare_to_stop)
+            await self._tree.add_tools(tool for each in self.agents.values() for tool in each.tools)
             for agent in self.agents.values():
-                if id(agent.model) not in models:
-                    respond = await stack.enter_async_context(agent.model.connect())
-                    models[id(agent.model)] = respond, Pace()
-
-            resting = threading.Event()
-            self._root = await stack.enter_async_context(self._build_tree(resting))
-            stack.callback(resting.set)
-            stack.push_async_callback(self._toolbox.close)
-            tools = (tool for agent in self.agents.values() for tool in agent.tools)
-            executors = cast(Supervisor, self._root.subtree("executors"))
-            await self._toolbox.add(tools, executors, self._root["keeper"])
-            for agent in self.agents.values():
-                self._briefs[agent] = self._brief(agent, *models[id(agent.model)])
+                self._briefs[agent] = self._brief(agent, connected[id(agent.model)])
             stack.push_async_callback(self._end_tasks)
             self._stack = stack.pop_all()
         self._accepting = True
@@ -177,68 +190,66 @@ class Runtime:
         self._accepting = False
         await self._stack.__aexit__(kind, error, traceback)
 
-    def _build_tree(self, resting: threading.Event) -> Supervisor:
-        loop = asyncio.get_running_loop()
-        watchdog = partial(Watchdog, loop, self._toolbox.find, self._note_stall, resting)
-        children = [
-            # Virtual time would not wait for a thread, and nothing can hold it up.
-            *([] if on_virtual_time(loop) else [Child("watchdog", watchdog)]),
-            Child("journal", partial(JournalWriter, self._journal), deadline=None, shutdown=60.0),
-            Child("keeper", partial(Keeper, _PRELOAD), shutdown=10.0),
-            Child("executors", partial(self._toolbox.supervisor, **_RESTARTS)),
-            Child("planners", self._new_planners),
-        ]
-        return Supervisor(children, **_RESTARTS)
-
-    def _new_planners(self) -> DynamicSupervisor:
-        self._planners = DynamicSupervisor(max_children=2 * self._max_tasks, **_RESTARTS)
-        return self._planners
-
-    def _brief(self, agent: Agent, respond: Respond, pace: Pace) -> Brief:
+    def _brief(self, agent: Agent, respond: Respond) -> Brief:
         return Brief(
             wording.system_prompt(clean(agent.instructions), has_tools=bool(agent.tools)),
             tuple(tool.spec() for tool in agent.tools),
-            {tool.name: self._toolbox.stations[tool] for tool in agent.tools},
+            {tool.name: self._tree.toolbox.stations[tool] for tool in agent.tools},
             respond,
-            pace,
+            Pace(),
         )
 
     def _start(
         self,
         agent: Agent | str,
         prompt: str,
-        history: History,
-        user: str | None,
-        limits: Limits | None,
+        *,
+        history: History = (),
+        user: str | None = None,
+        limits: Limits | None = None,
+        **unknown: Any,
     ) -> Job:
         self._check_running()
+        for name in unknown:
+            hint = nearest(name, TaskOptions.__annotations__)
+            raise TypeError(f"A task has no option {name!r}.{hint}")
         agent = self._find(agent)
         if not isinstance(prompt, str):
             raise TypeError(f"prompt must be a string; got a {type(prompt).__name__}.")
+        earlier = () if history in ((), None) else read_history(history)
+        size = len(prompt) + (size_of(earlier) if earlier else 0)
+        prompt = clean(prompt)
+        job = self._new_job(agent.name, prompt, size, user, agent.limits, limits)
+        planner = partial(Planner, job, self._briefs[agent], [*earlier, Message("user", prompt)])
+        job.on_interrupt = self._tree.start_planner(job.id, planner)
+        self._enter(job, TaskSubmitted(agent.name, prompt, earlier, user, job.limits.as_dict))
+        return job
+
+    def _new_job(
+        self,
+        name: str,
+        request: str,
+        size: int,
+        user: str | None,
+        limits: Limits,
+        changes: Limits | None,
+    ) -> Job:
         if user is not None and (not isinstance(user, str) or clean(user) != user):
             raise TypeError(f"user must be a string or None; got {user!r}.")
-        if limits is not None and not isinstance(limits, Limits):
-            raise TypeError(f"limits must be a heeler.Limits; got {limits!r}.")
-        earlier = read_history(history) if history != () else ()
-        size = len(prompt) + sum([len(message.content) for message in earlier])
+        if changes is not None:
+            if not isinstance(changes, Limits):
+                raise TypeError(f"limits must be a heeler.Limits; got {changes!r}.")
+            limits = limits.changed_by(changes)
         if size > MAX_INPUT:
             raise ValueError(f"The input has {size:,} characters; the limit is {MAX_INPUT:,}.")
         if len(self._jobs) >= self._max_tasks:
             raise Overloaded(f"This runtime is at its limit of {self._max_tasks:,} tasks.")
+        log = TaskLog(self._journal, new_task_id(), Heading(name, user, request[:200], time.time()))
+        return Job(log, limits, user, self.deps, self._clock, self._tree.blame, self._forget)
 
-        prompt = clean(prompt)
-        limits = agent.limits.changed_by(limits) if limits else agent.limits
-        heading = Heading(agent.name, user, prompt[:200], time.time())
-        log = TaskLog(self._journal, new_task_id(), heading)
-        job = Job(log, limits, user, self.deps, self._clock, self._blame, self._forget)
-        conversation = [*earlier, Message("user", prompt)]
-        planner = partial(Planner, job, self._briefs[agent], conversation)
-        job.planner = self._planners.start_child(
-            Child(job.id, planner, restart="temporary", deadline=None, startup=None, shutdown=10.0)
-        )
-        log.add(TaskSubmitted(agent.name, prompt, earlier, user, limits.as_dict))
+    def _enter(self, job: Job, submitted: TaskSubmitted) -> None:
+        job.log.add(submitted)
         self._jobs[job.id] = job
-        return job
 
     def _find(self, agent: Agent | str) -> Agent:
         name = getattr(agent, "name", agent)
@@ -260,36 +271,34 @@ class Runtime:
         if not self._jobs:
             wake(self._all_ended)
 
-    def _note_stall(self, stall: Stall) -> None:
-        self._last_stall = self._clock(), stall
-        job = self._jobs.get(stall.task_id or "")
-        if job is not None and stall.tool and not job.log.ended:
-            blocked = milliseconds(time.monotonic() - stall.since)
-            job.log.add(LoopBlocked(stall.tool, stall.where, blocked))
-
-    def _blame(self, since: float) -> str | None:
-        if self._last_stall is not None and self._last_stall[0] >= since:
-            return str(self._last_stall[1])
-        return None
-
     async def _end_tasks(self) -> None:
         """Let tasks finish for the drain time, then cancel the rest and wait for their end."""
         try:
-            async with asyncio.timeout(self._drain):
+            async with asyncio.timeout(self.drain):
                 await self._wait_for_tasks()
         except TimeoutError:
             pass
         finally:
             for job in self._jobs.values():
-                job.interrupt(_SHUTDOWN)
+                job.interrupt(SHUTDOWN)
             await self._wait_for_tasks()
 
     async def _wait_for_tasks(self) -> None:
         if self._jobs:
             self._all_ended = asyncio.get_running_loop().create_future()
-            # With the tree gone there is no writer: closing the journal stores what is left.
-            waits: list[asyncio.Future[Any]] = [self._all_ended, self._root.address.monitor()]
+            await self._unless_tree_ends(self._all_ended)
+
+    async def _unless_tree_ends(self, awaited: Awaitable[object]) -> None:
+        """With the tree gone there is no writer: closing the journal stores what is left."""
+        waits: list[asyncio.Future[Any]] = [
+            asyncio.ensure_future(awaited),
+            self._tree.root.address.monitor(),
+        ]
+        try:
             await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for wait in waits:
+                wait.cancel()
 
 
 def _by_name(agents: Iterable[Agent]) -> dict[str, Agent]:

@@ -3,12 +3,14 @@
 import asyncio
 from collections.abc import AsyncIterator
 
+import msgspec
+
 from heeler.actors.errors import UnknownTask
 from heeler.actors.events import Event, result_of
 from heeler.actors.job import Ending, Job
 from heeler.actors.records import Result
-from heeler.actors.store import Store, stored_events
-from heeler.supervisors.options import check_count
+from heeler.actors.store import Store, read_events
+from heeler.supervisors.options import check_count, check_seconds
 
 _POLL = 0.1
 """Seconds between looks at a task that another process runs."""
@@ -33,20 +35,25 @@ class Task:
 
         Events are read from the journal, so a slow listener misses none and slows nothing.
         """
+        while events := await self.next_events(after):
+            for event in events:
+                yield event
+            after = events[-1].seq
+
+    async def next_events(self, after: int) -> list[Event]:
+        """Wait for some events later than number `after`. None come once the task has ended."""
         check_count("after", after, least=0)
+        job = self._job
         while True:
             finished = await self._finished()
-            async for event in stored_events(self._store, self.id, after):
-                after = event.seq
-                yield event
-            if finished and self._job is not None and after < self._job.log.stored:
-                raise UnknownTask(self.id)  # the store has forgotten it
+            if job is None or job.log.stored > after:
+                if events := await read_events(self._store, self.id, after):
+                    return events
+                if job is not None:
+                    raise UnknownTask(self.id)  # the store has forgotten it
             if finished:
-                return
-            if self._job is None:
-                await asyncio.sleep(_POLL)
-            else:
-                await self._job.news(after)
+                return []
+            await (asyncio.sleep(_POLL) if job is None else job.news(after))
 
     async def result(self) -> Result:
         """Wait for the final state. Cancelling this wait leaves the task running."""
@@ -57,13 +64,22 @@ class Task:
             raise UnknownTask(self.id)
         return result
 
-    async def cancel(self) -> Result:
+    async def cancel(self, *, drain: float = 0) -> Result:
         """Stop the task, and return once all its work has stopped. Safe to repeat.
 
-        A task that has already ended keeps its result.
+        Tool calls that are running get `drain` seconds to finish, and no new call starts. A task
+        that has already ended keeps its result.
         """
+        check_seconds("drain", drain, zero=True)
         if self._job is not None:
-            self._job.interrupt(_CANCELLED)
+            try:
+                if drain:
+                    self._job.interrupt(msgspec.structs.replace(_CANCELLED, after_calls=True))
+                    await asyncio.wait_for(self._job.wait(), drain)
+            except TimeoutError:
+                pass
+            finally:
+                self._job.interrupt(_CANCELLED)
         elif not await self._finished():
             raise RuntimeError(f"Task {self.id} was submitted to another runtime: cancel it there.")
         return await self.result()

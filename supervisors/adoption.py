@@ -1,26 +1,33 @@
-"""Puts tasks from plain `asyncio.create_task` into the scope of the work that made them.
+"""Puts the tasks, threads and subprocesses of plain asyncio calls into the caller's scope.
 
-Only the user's tasks are adopted. A library's belong to a client that outlives the call, and
-cancelling them destroys connection pools.
+Only the user's tasks and threads are adopted. A library's belong to a client that outlives the
+call, and cancelling them destroys connection pools.
 """
 
 import asyncio
 import sys
 from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
+from heeler.supervisors.offloading import Offloaded
 from heeler.supervisors.origins import is_user_code
+from heeler.supervisors.processes.subprocesses import adopting_subprocesses
 from heeler.supervisors.scope import owning_scope
 
 # These create tasks only because their caller asked: create_task, gather, shield, TaskGroup.
-_GO_BETWEENS = frozenset({"asyncio.tasks", "asyncio.taskgroups", "asyncio.base_events"})
+_GO_BETWEENS = frozenset(
+    {"asyncio.tasks", "asyncio.taskgroups", "asyncio.base_events", "asyncio.threads"}
+)
 
 
 class _AdoptingFactory:
-    def __init__(self, previous: Callable[..., Any] | None) -> None:
-        self.previous = previous
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.previous: Callable[..., Any] | None = loop.get_task_factory()
+        self.replaced = {name: vars(loop).get(name) for name in _WRAPPERS}
+        """Methods that the host had itself set on the loop."""
         self.users = 0
 
     def __call__(self, loop: asyncio.AbstractEventLoop, work: Any, **options: Any) -> Any:
@@ -50,18 +57,51 @@ def _creator(frame: FrameType | None) -> FrameType | None:
     return frame
 
 
+def _adopting_threads(run_in_executor: Callable[..., Any]) -> Callable[..., Any]:
+    def run_in_scope(executor: Executor | None, func: Callable[..., Any], *args: Any) -> Any:
+        scope = owning_scope()
+        if (
+            scope is None
+            or not (executor is None or isinstance(executor, ThreadPoolExecutor))
+            or not is_user_code(_creator(sys._getframe(1)), scope.package)
+        ):
+            return run_in_executor(executor, func, *args)
+        scope.check_open()
+        offloaded = Offloaded(func, asyncio.get_running_loop())
+        offloaded.follow(run_in_executor(executor, offloaded, *args))
+        scope.hold(offloaded)
+        return offloaded.future
+
+    return run_in_scope
+
+
+_WRAPPERS: dict[str, Callable[..., Any]] = {
+    "subprocess_exec": adopting_subprocesses,
+    "subprocess_shell": adopting_subprocesses,
+    "run_in_executor": _adopting_threads,
+}
+_installed: dict[asyncio.AbstractEventLoop, _AdoptingFactory] = {}
+
+
 @contextmanager
 def adopting(loop: asyncio.AbstractEventLoop) -> Iterator[None]:
-    """Adopt tasks on this loop. The host's own task factory stays in the chain."""
-    factory: Any = loop.get_task_factory()
-    if not isinstance(factory, _AdoptingFactory):
-        factory = _AdoptingFactory(factory)
-        loop.set_task_factory(factory)
+    """Adopt what work starts on this loop. The host's own task factory stays in the chain."""
+    if loop not in _installed:
+        _installed[loop] = _AdoptingFactory(loop)
+        loop.set_task_factory(_installed[loop])
+        for name, wrap in _WRAPPERS.items():
+            setattr(loop, name, wrap(getattr(loop, name)))
+    factory = _installed[loop]
     factory.users += 1
     try:
         yield
     finally:
         factory.users -= 1
-        previous = factory.previous
-        if not factory.users and loop.get_task_factory() is factory:
-            loop.set_task_factory(previous)
+        if not factory.users:
+            del _installed[loop]
+            for name, method in factory.replaced.items():
+                delattr(loop, name)
+                if method is not None:
+                    setattr(loop, name, method)
+            if loop.get_task_factory() is factory:
+                loop.set_task_factory(factory.previous)

@@ -30,10 +30,14 @@ def check_seconds(name: str, given: object, *, optional: bool = False, zero: boo
         raise ValueError(f"{name} must be a finite number of seconds, {least}; got {given!r}.")
 
 
-def check_count(name: str, given: object, *, least: int = 1, optional: bool = False) -> None:
+def check_count(
+    name: str, given: object, *, least: int = 1, most: float = inf, optional: bool = False
+) -> None:
     if given is None and optional:
         return
     if type(given) is not int:
         raise TypeError(f"{name} must be a whole number; got {given!r}.")
     if given < least:
         raise ValueError(f"{name} must be at least {least}; got {given}.")
+    if given > most:
+        raise ValueError(f"{name} must be at most {most:,}; got {given:,}.")

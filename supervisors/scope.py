@@ -21,8 +21,8 @@ _current: ContextVar["Scope | None"] = ContextVar("heeler_scope", default=None)
 class ScopeClosed(RuntimeError):
     """Work that has been stopped tried to start more."""
 
-    def __init__(self) -> None:
-        super().__init__("This work has been stopped, and can start nothing more.")
+    def __init__(self, why: str = "This work has been stopped, and can do no more.") -> None:
+        super().__init__(why)
 
 
 class Stoppable(Protocol):
@@ -58,6 +58,7 @@ class Scope:
         "_tasks",
         "_timers",
         "closed",
+        "guard",
         "lead",
         "package",
     )
@@ -77,6 +78,8 @@ class Scope:
         self.lead: asyncio.Task[Any] | None = None
         self.package = package
         """Counts as user code even when it is installed as a library."""
+        self.guard: Callable[[int], Coroutine[Any, Any, None]] | None = None
+        """Runs for as long as an adopted subprocess does, to have it killed if the host dies."""
         self.closed = False
 
     @property
@@ -86,6 +89,10 @@ class Scope:
 
     def owns(self, task: asyncio.Task[Any] | None) -> bool:
         return task is not None and (task is self.lead or task in (self._tasks or ()))
+
+    def check_open(self) -> None:
+        if self.closed:
+            raise ScopeClosed
 
     def enter(self) -> None:
         """Called by the lead task, so that what it creates is adopted."""
@@ -128,8 +135,7 @@ class Scope:
 
     def call_later(self, delay: float, callback: Callable[[], object]) -> Callable[[], None]:
         """Start a timer that ends with the scope. Returns a function that cancels it."""
-        if self.closed:
-            raise ScopeClosed
+        self.check_open()
         if self._timers is None:
             self._timers = set()
         timers = self._timers
@@ -147,9 +153,16 @@ class Scope:
         return cancel
 
     async def join(self) -> None:
-        """Wait until the tasks have ended by themselves, and those that they started."""
-        while self._tasks:
-            await asyncio.wait(self._tasks)
+        """Wait until the tasks and threads have ended by themselves, and those they started."""
+        while work := self.at_work():
+            await asyncio.wait(work)
+        if self._tasks:
+            await asyncio.sleep(0)  # they have just ended, and a failure may be on its way
+
+    def at_work(self) -> list[asyncio.Future[Any]]:
+        """The tasks and threads that have not ended, apart from the lead."""
+        threads = (end for end, member in (self._members or {}).items() if member.kind == "thread")
+        return [work for work in (*(self._tasks or ()), *threads) if not work.done()]
 
     async def close(self, grace: float, *, by: float | None = None) -> list[Leftover]:
         """Stop everything, and return what would not stop. Never waits past `by`.
@@ -197,7 +210,7 @@ class Scope:
     def seal(self) -> None:
         """Refuse new work and drop the timers. Enough to end a scope that is `empty`."""
         self.closed = True
-        self.lead = self._on_error = None
+        self.lead = self._on_error = self.guard = None
         while self._timers:
             self._timers.pop().cancel()
 

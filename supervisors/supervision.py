@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from types import TracebackType
 from typing import Self, TypedDict
@@ -72,6 +72,17 @@ class Supervision(Actor):
     def children(self) -> tuple[ChildInfo, ...]:
         """The tree below this supervisor, as it is now."""
         return tuple(self._describe(slot) for slot in self._slots.values())
+
+    def busy_since(self, when: float) -> Iterator[tuple[str, float]]:
+        """The path of each actor below that has held one message since `when`, and since when."""
+        for slot in self._slots.values():
+            if (life := slot.life) is None:
+                continue
+            if life.busy_since <= when:
+                yield slot.spec.id, life.busy_since
+            if life.actor is not None and life.actor._bounds_itself:
+                for path, since in self.subtree(slot.spec.id).busy_since(when):
+                    yield f"{slot.spec.id}/{path}", since
 
     def subtree(self, child: str) -> "Supervision":
         """The running instance of a child that is a supervisor. A restart replaces it."""
@@ -182,7 +193,8 @@ class Supervision(Actor):
         return self._budget.delay(slot.in_a_row)
 
     def _log_failure(self, life: Incarnation) -> None:
-        if life.error is not None:
+        forced_down = self._life.ending and isinstance(life.error, ActorKilled)
+        if life.error is not None and not forced_down:
             logger.error("Actor %r failed", life.spec.id, exc_info=life.error)
 
     def _describe(self, slot: Slot) -> ChildInfo:

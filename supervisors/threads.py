@@ -11,7 +11,7 @@ import pykka
 
 from heeler.supervisors.actor import Actor
 from heeler.supervisors.child import Child
-from heeler.supervisors.timing import resolve, wake
+from heeler.supervisors.timing import post, resolve, wake
 
 
 def build_actor(spec: Child) -> Actor:
@@ -29,14 +29,6 @@ def build_actor(spec: Child) -> Actor:
         f"The factory of child {spec.id!r} must return a new heeler.Actor each time; "
         f"got {actor!r}. For a pykka actor pass its class, or functools.partial(cls, ...)."
     )
-
-
-def post(loop: asyncio.AbstractEventLoop, callback: Callable[..., object], *args: object) -> None:
-    """Call back from a thread that may have been abandoned, and so outlived the loop."""
-    try:
-        loop.call_soon_threadsafe(callback, *args)
-    except RuntimeError:
-        pass
 
 
 class _Delivery(msgspec.Struct, frozen=True):

@@ -46,6 +46,14 @@ def resolve(future: asyncio.Future[T], value: T) -> None:
         future.set_result(value)
 
 
+def post(loop: asyncio.AbstractEventLoop, callback: Callable[..., object], *args: object) -> None:
+    """Call back from a thread that may have been abandoned, and so outlived the loop."""
+    try:
+        loop.call_soon_threadsafe(callback, *args)
+    except RuntimeError:
+        pass
+
+
 async def wait_until(when: float, futures: Collection[asyncio.Future[Any]]) -> None:
     """Wait for all the futures, but not past `when`. None of them is ever cancelled."""
     if pending := [future for future in futures if not future.done()]:

@@ -18,7 +18,7 @@ from heeler.actors.events import Event, result_of
 from heeler.actors.limits import Limits
 from heeler.actors.model import Message
 from heeler.actors.records import Result
-from heeler.actors.store import TaskSummary, stored_events
+from heeler.actors.store import TaskSummary, read_events
 from heeler.cli.apps import UsageError, choose_agent, load_app
 from heeler.cli.render import Timeline, harmless, residue_lines, task_table
 from heeler.history import read_history_file
@@ -73,7 +73,9 @@ def run(
             chosen = choose_agent(loaded, agent)
         except UsageError as error:
             _fail(str(error))
-        runtime = Runtime([chosen], store=store or loaded.store, deps=loaded.deps, drain=0)
+        runtime = Runtime(
+            [chosen], store=store or loaded.store, deps=loaded.deps, drain=loaded.drain
+        )
         result = _carry_out(_run_task(runtime, prompt, earlier, deadline, quiet=json))
     if json:
         _print_json(result)
@@ -140,11 +142,17 @@ async def _run_task(
     [agent] = runtime.agents
     async with runtime:
         task = await runtime.submit(agent, prompt, history=history, limits=limits)
-        cancels = []
-        for number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(
-                number, lambda: cancels.append(asyncio.ensure_future(task.cancel()))
-            )
+        cancels: list[asyncio.Task[Result]] = []
+
+        def on_signal() -> None:
+            drain = 0 if cancels else runtime.drain
+            if drain:
+                console.print(f"Stopping: running calls get {drain:g} s. Ctrl-C again to force.")
+            cancels.append(asyncio.create_task(task.cancel(drain=drain)))
+
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
+                asyncio.get_running_loop().add_signal_handler(number, on_signal)
         console.print(f"Task {task.id}")
         async for event in task.events():
             console.print(*timeline.lines(event), sep="\n")
@@ -161,7 +169,9 @@ async def _read_summaries(where: str, limit: int) -> list[TaskSummary]:
 
 async def _read_events(where: str, task_id: str) -> list[Event]:
     async with aclosing(await open_store(where, create=False)) as store:
-        events = [event async for event in stored_events(store, task_id)]
+        events: list[Event] = []
+        while more := await read_events(store, task_id, len(events)):
+            events += more
     if not events:
         raise UnknownTask(task_id)
     return events

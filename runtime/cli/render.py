@@ -80,6 +80,8 @@ def _describe(event: Event) -> Sequence[str | Text]:
         case events.CallStarted():
             args = _brief(msgspec.json.encode(event.args).decode())
             return "tool", f"{event.tool} {args}{_try(event.attempt)}{_window(event.window_ms)}"
+        case events.CallProgress():
+            return "tool", f"... {_brief(event.message)}"
         case events.CallRetrying():
             why = f": {_brief(event.error.message, 400)}{_retry(event.retry_in)}"
             return "tool", f"{event.error.tool} ", _status(event.error.code), why

@@ -13,7 +13,6 @@ class Endpoint:
         path: str,
         *,
         headers: Mapping[str, str],
-        secret: str | None,
         connect_timeout: float,
         read_timeout: float,
     ) -> None:
@@ -32,8 +31,11 @@ class Endpoint:
         self.connect_timeout = connect_timeout
         self.read_timeout = read_timeout
         # A placeholder such as "x" is no secret, and hiding it would garble every message.
-        self._secret = secret if secret and len(secret) >= 8 else None
+        words = [word for value in headers.values() for word in value.split()]
+        self._secrets = [word for word in (*words, parts.password or "") if len(word) >= 8]
 
     def redact(self, text: str) -> str:
         """Servers echo a key that they refuse, and errors go into the journal."""
-        return text.replace(self._secret, "[key]") if self._secret else text
+        for secret in self._secrets:
+            text = text.replace(secret, "[key]")
+        return text

@@ -48,12 +48,11 @@ class OpenAIChat:
         self.name = name
         is_openai = base_url.rstrip("/") == _OPENAI
         key = (api_key or (os.environ.get("OPENAI_API_KEY", "") if is_openai else "")).strip()
-        self._lacks_key = is_openai and not key
+        self._lacks_key = is_openai and not key and not headers
         self._endpoint = Endpoint(
             base_url,
             "/chat/completions",
             headers={**({"Authorization": f"Bearer {key}"} if key else {}), **(headers or {})},
-            secret=key,
             connect_timeout=connect_timeout,
             read_timeout=read_timeout,
         )
@@ -87,7 +86,11 @@ class OpenAIChat:
 
             async def respond(request: Request) -> Reply:
                 draft = _Draft()
-                await transport.stream(self._encode(request), draft.add)
+                try:
+                    await transport.stream(self._encode(request), draft.add)
+                except ModelError:
+                    if draft.finish_reason is None:  # else only the token counts are missing
+                        raise
                 return draft.finish(len(request.messages))
 
             yield respond
@@ -185,7 +188,7 @@ class _Draft:
         self._reasoning: list[str] = []
         self._calls: list[_DraftCall] = []
         self._by_index: dict[int | None, _DraftCall] = {}
-        self._finish: str | None = None
+        self.finish_reason: str | None = None
         self._refused = False
         self._usage = Usage()
 
@@ -205,13 +208,13 @@ class _Draft:
         if chunk.usage:
             self._usage = Usage(chunk.usage.prompt_tokens or 0, chunk.usage.completion_tokens or 0)
         if chunk.choices:
-            self._finish = chunk.choices[0].finish_reason or self._finish
+            self.finish_reason = chunk.choices[0].finish_reason or self.finish_reason
             if delta := chunk.choices[0].delta:
                 self._add_delta(delta)
         return True
 
     def finish(self, turn: int) -> Reply:
-        if self._finish is None:
+        if self.finish_reason is None:
             why = "The stream closed before the reply was complete."
             raise ModelError("incomplete_reply", why, retryable=True)
         calls: dict[str, ToolCall] = {}
@@ -220,7 +223,13 @@ class _Draft:
             call_id = call.id if call.id and call.id not in calls else f"call_{turn}_{n}"
             calls[call_id] = ToolCall(call_id, call.name, "".join(call.arguments))
         text, reasoning = clean("".join(self._text)), "".join(self._reasoning) or None
-        cut_short = "refusal" if self._refused else None if self._finish in _WHOLE else self._finish
+        cut_short = (
+            "refusal"
+            if self._refused
+            else None
+            if self.finish_reason in _WHOLE
+            else self.finish_reason
+        )
         message = Message("assistant", text, tuple(calls.values()), None, reasoning)
         return Reply(message, cut_short, self._usage)
 

@@ -1,5 +1,7 @@
 """Splits a stream of server-sent events. No I/O."""
 
+from codecs import BOM_UTF8
+
 
 class EventParser:
     """Gives the data of each whole event, in time that is linear however the bytes are cut up."""
@@ -24,6 +26,7 @@ class EventParser:
             if self._line:
                 line = b"".join([*self._line, line])
                 self._line.clear()
+            line = line.removeprefix(BOM_UTF8)
             if line.startswith(b"data:"):
                 self._data.append(line[5:].removeprefix(b" "))
             elif not line and self._data:

@@ -21,7 +21,7 @@ from heeler.models.sse import EventParser
 MAX_STREAM = 128 * 2**20
 """Bytes in one reply. A token costs a few hundred of them."""
 _MAX_ERROR = 2**16
-_QUOTA = ("insufficient_quota", "billing", "spend limit")
+_QUOTA = ("insufficient_quota", "billing_hard_limit", "billing_not_active", "spend limit")
 
 
 class Transport:
@@ -137,6 +137,6 @@ def _delay(headers: Mapping[str, str]) -> float | None:
             seconds = float(given)
         else:
             seconds = max(parsedate_to_datetime(given).timestamp() - time.time(), 0)
-    except ValueError:
+    except (ValueError, OverflowError):
         return None
     return seconds if seconds >= 0 else None

@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Sequence
+from contextlib import nullcontext
 from itertools import islice
 
 from heeler.actors.store import Entry, TaskSummary
@@ -42,6 +43,9 @@ class MemoryStore:
 
     async def summaries(self, limit: int) -> list[TaskSummary]:
         return [_summarise(log[-1]) for log in islice(reversed(self._logs.values()), limit)]
+
+    def paused(self) -> nullcontext[None]:
+        return nullcontext()
 
     async def aclose(self) -> None:
         pass

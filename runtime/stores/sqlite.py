@@ -3,8 +3,8 @@
 import asyncio
 import os
 import sqlite3
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import Any, Self
 
@@ -81,16 +81,14 @@ class SQLiteStore:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._connections: list[aiosqlite.Connection] = []
+        self._reconnecting = asyncio.Lock()
+        self._closed = False
 
     @classmethod
     async def open(cls, where: str, *, create: bool) -> Self:
         store = cls(Path(where).expanduser().absolute())  # noqa: ASYNC240
-        try:
-            with store._explained():
-                await store._open(create)
-        except BaseException:
-            await store.aclose()
-            raise
+        with store._explained():
+            await store._open(create)
         return store
 
     async def append(self, entries: Sequence[Entry]) -> None:
@@ -102,6 +100,8 @@ class SQLiteStore:
             values += (entry.status, entry.ended_at)
         insert = "INSERT INTO entries VALUES " + ",".join([_ROW] * len(entries))
         with self._explained():
+            if self._reconnecting.locked() or not self._connections:
+                await self._reconnect()
             await self._writer.execute_fetchall(insert, values)
 
     async def read(self, task_id: str, after: int) -> list[bytes]:
@@ -115,7 +115,22 @@ class SQLiteStore:
         rows = await self._select(f"{_SUMMARIES} ORDER BY id DESC LIMIT ?", limit)
         return [TaskSummary(*row) for row in rows]
 
+    @asynccontextmanager
+    async def paused(self) -> AsyncIterator[None]:
+        async with self._reconnecting:
+            await self._disconnect()
+            yield
+
     async def aclose(self) -> None:
+        self._closed = True
+        await self._disconnect()
+
+    async def _reconnect(self) -> None:
+        async with self._reconnecting:
+            if not (self._connections or self._closed):
+                await self._open(create=True)
+
+    async def _disconnect(self) -> None:
         # `stop` acts at once, so even a cancelled close ends the threads, which would block exit.
         connections, self._connections = self._connections, []
         stopping = [stopped for each in connections if (stopped := each.stop())]
@@ -123,13 +138,20 @@ class SQLiteStore:
             await asyncio.wait(stopping)
 
     async def _open(self, create: bool) -> None:
+        try:
+            await self._prepare(create)
+        except BaseException:
+            await self._disconnect()
+            raise
+
+    async def _prepare(self, create: bool) -> None:
         if create:
             _create_private(self._path)
         elif not self._path.is_file():
             raise JournalError(f"There is no journal at {self._path}.")
         self._reader = await self._connect()
         # Identify the file before anything writes to it.
-        [(application, version, objects)] = await self._select(_IDENTIFY)
+        [(application, version, objects)] = await self._reader.execute_fetchall(_IDENTIFY)
         is_new = not application and not objects
         if application != _APPLICATION_ID and not (is_new and create):
             raise JournalError(f"{self._path} is not a Heeler journal. It was left as it is.")
@@ -167,11 +189,13 @@ class SQLiteStore:
 
     async def _select(self, query: str, *values: object) -> list[Any]:
         with self._explained():
-            if self._connections:
-                return list(await self._reader.execute_fetchall(query, values))
-            # A listener may still be catching up when its runtime closes.
-            async with self._connection() as reader:
-                return list(await reader.execute_fetchall(query, values))
+            if self._closed:
+                # A listener may still be catching up when its runtime closes.
+                async with self._connection() as reader:
+                    return list(await reader.execute_fetchall(query, values))
+            if self._reconnecting.locked() or not self._connections:
+                await self._reconnect()
+            return list(await self._reader.execute_fetchall(query, values))
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

@@ -3,6 +3,6 @@
     host ── keeper ─┬─ warden ── worker or command ── whatever that starts
                     └─ warden ── ...
 
-`keeper`, `process` and `workers` run in the host. `keeper_main`, `warden` and `launching`
-run outside it, and import no user code.
+`keeper_main`, `warden` and `launching` run outside the host, and import no user code. `countdown`
+and `strays` run in a worker. The rest is the host's side, or shared.
 """

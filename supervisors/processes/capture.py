@@ -16,6 +16,8 @@ class Capture:
         self._head = bytearray()
         self._tail = bytearray()
         self._dropped = 0
+        self.awaited = b""
+        """Text to look out for, even in what is dropped. It is emptied once seen."""
         self._loop = asyncio.get_running_loop()
         self._loop.add_reader(fd, self._read)
 
@@ -52,6 +54,10 @@ class Capture:
         if not data:
             self._stop_reading()
             return False
+        if self.awaited:
+            size = len(self.awaited)
+            if self.awaited in self._head[-size:] + self._tail[-size:] + data:
+                self.awaited = b""
         room = self._keep - len(self._head)
         self._head += data[:room]
         self._tail += data[room:]

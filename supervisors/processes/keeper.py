@@ -9,13 +9,20 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 
+import msgspec
+
 from heeler.supervisors.actor import Actor
+from heeler.supervisors.address import Address
+from heeler.supervisors.errors import ActorDeadError, Overloaded
 from heeler.supervisors.processes import system
 from heeler.supervisors.processes.capture import Capture
-from heeler.supervisors.processes.orders import FORK, PING, QUIT, REQUEST, Launch
+from heeler.supervisors.processes.orders import FORK, GUARD, PING, QUIT, REQUEST, UNGUARD, Launch
 from heeler.supervisors.processes.process import Process
+from heeler.supervisors.processes.sessions import Session
 from heeler.supervisors.scope import CONFIRM
 from heeler.supervisors.timing import GRACE, clock_of, wait_until, wake
+
+MAX_PROCESSES = 4096
 
 _BOOT = (
     "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
@@ -62,17 +69,24 @@ class KeeperLink:
         return not (self._closing or self._dead.done())
 
     async def launch(
-        self, launch: Launch, *, keep: int, channel: socket.socket | None = None
+        self,
+        launch: Launch,
+        *,
+        keep: int,
+        one_output: bool = False,
+        channel: socket.socket | None = None,
     ) -> Process:
         """Start a process, keeping `keep` bytes at each end of what it prints.
 
         A worker gets `channel`. If this is cancelled, nothing was started.
         """
+        if len(self._processes) >= MAX_PROCESSES:
+            raise Overloaded(f"The keeper is at its limit of {MAX_PROCESSES:,} process trees.")
         with ExitStack() as theirs, ExitStack() as ours:
             control, far_control = socket.socketpair()
             ours.enter_context(control)
             fds, outputs = [theirs.enter_context(far_control).fileno()], []
-            for _ in range(1 if channel else 2):
+            for _ in range(1 if one_output else 2):
                 readable, writable = os.pipe()
                 ours.callback(os.close, readable)
                 theirs.callback(os.close, writable)
@@ -84,6 +98,20 @@ class KeeperLink:
         self._processes.add(process)
         process.on_end.append(lambda: self._processes.discard(process))
         return process
+
+    async def guard(self, pid: int) -> None:
+        """Have the keeper kill this process's session if the host dies, until this is cancelled.
+
+        Returns if the keeper dies instead.
+        """
+        await self._request(GUARD, pid=pid)
+        try:
+            await asyncio.shield(self._dead)
+        finally:
+            try:
+                self._socket.send(REQUEST.pack(UNGUARD, pid), socket.MSG_NOSIGNAL)
+            except OSError:
+                pass  # harmless: the keeper can tell when an id has passed to another process
 
     async def answers_within(self, seconds: float) -> bool:
         """Whether the keeper replies to a ping."""
@@ -103,10 +131,12 @@ class KeeperLink:
     def kill(self) -> None:
         self._keeper.kill()
 
-    async def close(self) -> None:
+    async def close(self, grace: float = GRACE) -> None:
         """End the keeper and every process that it has, and wait until they are gone."""
         self._closing = True
-        until = clock_of(self._loop)() + GRACE + CONFIRM
+        until = clock_of(self._loop)() + grace + CONFIRM
+        for process in self._processes:
+            process.stop(grace)
         try:
             try:
                 self._socket.send(REQUEST.pack(QUIT, 0), socket.MSG_NOSIGNAL)
@@ -117,14 +147,18 @@ class KeeperLink:
             self.kill()
             self._died()
             self._socket.close()
-            for process in list(self._processes):
-                process.give_up()
+        for process in list(self._processes):
+            process.give_up()
+        if os.getpid() == 1:  # then the wardens of a keeper that was killed are ours to reap
+            wardens = Session(self.pid)
+            while wardens.members() and clock_of(self._loop)() < until:  # noqa: ASYNC110
+                await asyncio.sleep(0.005)
 
-    async def _request(self, kind: bytes, fds: Sequence[int] = ()) -> None:
+    async def _request(self, kind: bytes, fds: Sequence[int] = (), pid: int = 0) -> None:
         async with self._turn:
             while self.usable:
                 try:
-                    socket.send_fds(self._socket, [REQUEST.pack(kind, 0)], fds)
+                    socket.send_fds(self._socket, [REQUEST.pack(kind, pid)], fds)
                     return
                 except BlockingIOError:
                     await asyncio.sleep(0.002)  # hundreds of requests are ahead of this one
@@ -143,22 +177,33 @@ class KeeperLink:
             self._on_death(KeeperLost(f"The keeper process ended with status {status}."))
 
 
-class Connect:
+class _Connect:
     """Asks a `Keeper` for its `KeeperLink`."""
+
+
+class CheckKeeper(msgspec.Struct, frozen=True):
+    """Tells a `Keeper` to ping its process, and to fail if no answer comes in time."""
+
+    patience: float
 
 
 class Keeper(Actor):
     """Owns the keeper process, which it starts on first use. It fails if that process ends."""
 
-    def __init__(self, preload: Sequence[str] = (), *, patience: float = 10.0) -> None:
+    def __init__(self, preload: Sequence[str] = ()) -> None:
         self._preload = preload
-        self._patience = patience
         self._link: KeeperLink | None = None
+        self._check: asyncio.Task[None] | None = None
 
-    async def on_receive(self, message: Connect) -> KeeperLink:
-        if self._link is None:
-            self._link = KeeperLink(self.fail, self._preload)
-            self.spawn(self._check_on(self._link))
+    async def on_receive(self, message: _Connect | CheckKeeper) -> KeeperLink | OSError | None:
+        if isinstance(message, CheckKeeper):
+            if self._link is not None and (self._check is None or self._check.done()):
+                self._check = self.spawn(self._ping(self._link, message.patience))
+        elif self._link is None:
+            try:
+                self._link = KeeperLink(self.fail, self._preload)
+            except OSError as error:
+                return error  # such as too many open files: it fails a call, and not the tree
         return self._link
 
     async def on_stop(self) -> None:
@@ -168,9 +213,26 @@ class Keeper(Actor):
     async def on_failure(self, error: BaseException) -> None:
         await self.on_stop()
 
-    async def _check_on(self, link: KeeperLink) -> None:
-        while await link.answers_within(self._patience):  # noqa: ASYNC110
-            await asyncio.sleep(self._patience / 10)
-        if link.usable:
+    async def _ping(self, link: KeeperLink, patience: float) -> None:
+        if not await link.answers_within(patience) and link.usable:
             link.kill()  # its wardens see that, and take their trees down
-            raise KeeperLost(f"The keeper process did not answer for {self._patience:g} s.")
+            raise KeeperLost(f"The keeper process did not answer for {patience:g} s.")
+
+
+async def connect(keeper: Address) -> KeeperLink:
+    """The link of a `Keeper` actor. During a restart, this waits for the new one."""
+    link: KeeperLink | OSError = await keeper.ask(_Connect())
+    if isinstance(link, OSError):
+        raise link
+    return link
+
+
+async def guard(keeper: Address, pid: int) -> None:
+    """As `KeeperLink.guard`, across restarts of the keeper."""
+    while True:
+        try:
+            await (await connect(keeper)).guard(pid)
+        except ActorDeadError:
+            return
+        except OSError:
+            await asyncio.sleep(0.05)

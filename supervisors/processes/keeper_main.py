@@ -10,12 +10,15 @@ import os
 import selectors
 import signal
 import socket
+import time
 import traceback
 
 from heeler.supervisors.processes import system
 from heeler.supervisors.processes.frames import pack
-from heeler.supervisors.processes.orders import FORK, PING, QUIT, REQUEST, Ended
+from heeler.supervisors.processes.orders import FORK, GUARD, PING, QUIT, REQUEST, UNGUARD, Ended
+from heeler.supervisors.processes.sessions import Session
 from heeler.supervisors.processes.warden import Warden
+from heeler.supervisors.timing import GRACE
 
 
 class _Keeper:
@@ -26,41 +29,53 @@ class _Keeper:
         self._signals = system.child_signal_pipe()
         self._wardens: dict[int, int] = {}
         """The control socket of each, to report on it if the warden cannot."""
+        self._guarded: dict[int, Session] = {}
+        """The host's own subprocesses, to kill if it dies."""
 
     def run(self) -> None:
         try:
             self._serve()
         finally:
             system.send(self._wardens, signal.SIGTERM, signal.SIGCONT)
+            self._kill_guarded()
             while self._wardens:
-                self._bury(*os.wait())
+                self._bury(*os.waitpid(-1, os.WUNTRACED))
 
     def _serve(self) -> None:
         selector = selectors.DefaultSelector()
-        host_exit = system.watch_exit(self._host)
-        for fd in (host_exit, self._signals, self._requests.fileno()):
-            selector.register(fd, selectors.EVENT_READ)
-        while os.getppid() == self._host:
-            for key, _ in selector.select():
-                if key.fd == host_exit:
-                    return
+        selector.register(self._signals, selectors.EVENT_READ)
+        selector.register(self._requests, selectors.EVENT_READ)
+        try:
+            host_exit = selector.register(system.watch_exit(self._host), selectors.EVENT_READ).fd
+        except ProcessLookupError:
+            host_exit = -1
+        while True:
+            # What the host asked just before it died is still read: it may be a GUARD.
+            ready = selector.select(None if os.getppid() == self._host else 0)
+            if all(key.fd == host_exit for key, _ in ready):
+                return
+            for key, _ in ready:
                 if key.fd == self._signals:
                     if signal.SIGTERM in os.read(key.fd, 4096):
                         return
                     self._reap()
-                elif not self._handle_request():
+                elif key.fd != host_exit and not self._handle_request():
                     return
 
     def _handle_request(self) -> bool:
         try:
             request, fds, _, _ = socket.recv_fds(self._requests, REQUEST.size, 3)
-            kind, _ = REQUEST.unpack(request) if request else (QUIT, 0)
-            if kind == PING:
-                self._requests.send(PING)
-        except ConnectionError:
-            return False
+        except ConnectionResetError:
+            return True  # the host died with a reply unread; its requests are still to come
+        kind, pid = REQUEST.unpack(request) if request else (QUIT, 0)
         if kind == FORK and fds:
             self._fork_warden(fds[0], fds[1:])
+        elif kind == GUARD:
+            self._guarded[pid] = Session(pid)
+        elif kind == UNGUARD:
+            self._guarded.pop(pid, None)
+        elif kind == PING:
+            _write(self._requests.fileno(), PING)
         return bool(kind != QUIT)
 
     def _fork_warden(self, control: int, streams: list[int]) -> None:
@@ -68,7 +83,7 @@ class _Keeper:
         try:
             pid = os.fork()
         except OSError as error:
-            _report(control, Ended("not_started", detail=f"cannot fork: {error.strerror}"))
+            _write(control, pack(Ended("not_started", detail=f"cannot fork: {error.strerror}")))
             os.close(control)
         else:
             if not pid:
@@ -85,18 +100,32 @@ class _Keeper:
 
     def _reap(self) -> None:
         while self._wardens:
-            pid, status = os.waitpid(-1, os.WNOHANG)
+            pid, status = os.waitpid(-1, os.WNOHANG | os.WUNTRACED)
             if not pid:
                 return
             self._bury(pid, status)
 
     def _bury(self, pid: int, status: int) -> None:
+        if os.WIFSTOPPED(status):
+            system.send([pid], signal.SIGCONT)  # a stopped warden could kill nothing
+            return
         control = self._wardens.pop(pid, None)
         if control is None:
             return
         if status:
-            _report(control, Ended("warden", killed=self._kill_orphans()))
+            _write(control, pack(Ended("warden", killed=self._kill_orphans())))
         os.close(control)
+
+    def _kill_guarded(self) -> None:
+        began = time.monotonic()
+        alive = [
+            each for each in self._guarded.values() if each.send(signal.SIGTERM, signal.SIGCONT)
+        ]
+        # Bounded, since a leader that nobody reaps never leaves its session.
+        while alive and time.monotonic() < began + 4 * GRACE:
+            time.sleep(0.005)
+            signals = () if time.monotonic() < began + GRACE else (signal.SIGKILL,)
+            alive = [session for session in alive if session.send(*signals)]
 
     def _kill_orphans(self) -> int:
         """Kill the tree of a warden that was itself killed: it has passed to us."""
@@ -109,9 +138,9 @@ class _Keeper:
         return killed
 
 
-def _report(control: int, ended: Ended) -> None:
+def _write(fd: int, data: bytes) -> None:
     try:
-        os.write(control, pack(ended))
+        os.write(fd, data)
     except OSError:
         pass  # the host no longer listens
 

@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import traceback
 from typing import NoReturn
 
@@ -31,13 +32,20 @@ def _unreadable() -> int:
     return os.open(os.devnull, os.O_WRONLY)
 
 
+def _holding(data: bytes) -> int:
+    with tempfile.TemporaryFile() as file:
+        file.write(data)
+        file.seek(0)
+        return os.dup(file.fileno())
+
+
 def start_program(launch: Launch, stdout: int, stderr: int) -> int:
     """Raises OSError or ValueError if it cannot be started."""
     program = subprocess.Popen(
         launch.argv,
         cwd=launch.cwd,
         env=launch.env,
-        stdin=_unreadable(),
+        stdin=_unreadable() if launch.stdin is None else _holding(launch.stdin),
         stdout=stdout,
         stderr=stderr,
         start_new_session=True,  # no terminal, and `kill 0` cannot reach the warden

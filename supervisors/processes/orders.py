@@ -8,7 +8,7 @@ import msgspec
 
 REQUEST = struct.Struct("ci")
 """To the keeper: a kind, and a process id where the kind needs one."""
-FORK, PING, QUIT = b"f", b"p", b"q"
+FORK, GUARD, UNGUARD, PING, QUIT = b"f", b"g", b"u", b"p", b"q"
 
 Cause = Literal["exit", "order", "deadline", "memory", "cpu", "keeper", "warden", "not_started"]
 
@@ -23,6 +23,7 @@ class Launch(_Message, frozen=True):
     cwd: bytes
     env: dict[bytes, bytes]
     argv: tuple[bytes, ...] = ()
+    stdin: bytes | None = None
     entry: str = ""
     path: tuple[bytes, ...] = ()
     """A worker's `sys.path`."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import signal
 import socket
 from collections.abc import Callable
 from typing import Literal
@@ -9,15 +10,20 @@ from typing import Literal
 from heeler.supervisors.processes.capture import Capture
 from heeler.supervisors.processes.frames import Link
 from heeler.supervisors.processes.orders import TO_HOST, Ended, Launch, Started, Stop
+from heeler.supervisors.processes.sessions import Session
 from heeler.supervisors.timing import wake
 
+_LAST_WORDS = 1_000
 
-class ProcessEnded(Exception):
+
+class ProcessEnded(ChildProcessError):
     """A process ended while it was needed."""
 
-    def __init__(self, process: "Process") -> None:
+    def __init__(self, process: "Process", before: str = "") -> None:
         self.ended = process.ended.result()
-        super().__init__(f"{process.name} {self.ended}")
+        self.what = f"{process.name} {self.ended}{before if process.pid else ''}."
+        printed = process.stderr.text()[-_LAST_WORDS:].strip()
+        super().__init__(f"{self.what} Its last output: {printed}" if printed else self.what)
 
 
 class Process:
@@ -50,6 +56,8 @@ class Process:
 
     def give_up(self) -> None:
         """Stop expecting a report: neither warden nor keeper is left to send one."""
+        if self.pid is not None and not self.ended.done():
+            Session(self.pid).send(signal.SIGKILL)
         self._receive(Ended("keeper"))
 
     def _receive(self, report: Started | Ended) -> None:

@@ -3,6 +3,7 @@
 import os
 import sys
 import threading
+import time
 from traceback import walk_stack
 
 from heeler.supervisors.origins import is_user_code
@@ -26,21 +27,30 @@ class Strays:
         self._threads = set(sys._current_frames())
         self._processes = self._started()
 
+    def wait_for_threads(self, package: str) -> None:
+        """Let the work's threads finish, as Python does at exit: all but daemon threads."""
+        while not all(thread.daemon for thread in self._stray_threads(package)):
+            time.sleep(0.002)
+
     def found(self, package: str) -> bool:
-        if threading.active_count() > 1 and self._has_stray_thread(package):
+        if self._stray_threads(package):
             return True
         # A zombie counts too: it would stay one for as long as the worker lives.
         return not self._alone() and not self._started() <= self._processes
 
-    def _has_stray_thread(self, package: str) -> bool:
-        for thread, innermost in sys._current_frames().items():
-            if thread not in self._threads:
+    def _stray_threads(self, package: str) -> list[threading.Thread]:
+        """New threads that run the user's code. A library's idle ones belong to its clients."""
+        if threading.active_count() == 1:
+            return []
+        strays, stacks = [], sys._current_frames()
+        for thread in threading.enumerate():
+            if thread.ident not in self._threads and (innermost := stacks.get(thread.ident or 0)):
                 frames = [frame for frame, _ in walk_stack(innermost)]
                 # A timer, or a thread that is just starting, shows only `threading` itself.
                 unknown = all(frame.f_globals.get("__name__") == "threading" for frame in frames)
                 if unknown or any(is_user_code(frame, package) for frame in frames):
-                    return True
-        return False
+                    strays.append(thread)
+        return strays
 
     def _alone(self) -> bool:
         if self._wardens_children < 0:

@@ -98,6 +98,20 @@ def usage(pids: Iterable[int]) -> tuple[int, float]:
     return resident, seconds
 
 
+def memory_without_repeats(pids: Iterable[int]) -> int:
+    """Slower than `usage`, but a page that forks share is counted once."""
+    total = 0
+    for pid in pids:
+        try:
+            memory = psutil.Process(pid).memory_full_info()
+            total += getattr(memory, "pss", memory.rss)
+        except psutil.AccessDenied:
+            total += usage([pid])[0]
+        except psutil.Error:
+            pass
+    return total
+
+
 def default_memory_limit() -> int:
     """Half of the machine's memory: far above real use, and the machine survives a runaway."""
     return psutil.virtual_memory().total // 2

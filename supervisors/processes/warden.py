@@ -17,6 +17,8 @@ from heeler.supervisors.processes.orders import TO_WARDEN, Cause, Ended, Launch,
 
 _METER_EVERY = 0.05
 _RESCAN_EVERY = 0.01
+_FOR_EVER = 1e10
+_DEFAULT_MEMORY = system.default_memory_limit()
 
 
 class Warden:
@@ -58,8 +60,9 @@ class Warden:
                 output, channel = self._streams
                 self._first = launching.start_worker(launch, output, channel, self._countdown)
             else:
-                self._first = launching.start_program(launch, *self._streams)
-                self._countdown.start(time.monotonic() + (launch.timeout or 1e9))
+                self._first = launching.start_program(launch, self._streams[0], self._streams[-1])
+                timeout = _FOR_EVER if launch.timeout is None else launch.timeout
+                self._countdown.start(time.monotonic() + timeout)
         except (OSError, ValueError) as error:
             self._cause, self._detail = "not_started", _explain(error)
             return None
@@ -93,14 +96,13 @@ class Warden:
                 self._cause = "exit"
 
     def _meter(self, launch: Launch) -> None:
-        if launch.memory is None and launch.cpu is None:
-            return
-        resident, cpu = system.usage(self._tree())
+        tree, memory = self._tree(), launch.memory or _DEFAULT_MEMORY
+        resident, cpu = system.usage(tree)
         cpu += sum(os.times()[2:4])  # that of orphans which we have reaped
         if launch.entry and self._countdown.round != self._metered_round:
             self._metered_round, self._cpu_before = self._countdown.round, cpu
-        if launch.memory is not None and resident > launch.memory:
-            self._cause, self._detail = "memory", f"{launch.memory / 2**20:,.0f} MiB"
+        if resident > memory and system.memory_without_repeats(tree) > memory:
+            self._cause, self._detail = "memory", f"{memory / 2**20:,.0f} MiB"
         elif launch.cpu is not None and cpu - self._cpu_before > launch.cpu:
             self._cause, self._detail = "cpu", f"{launch.cpu:g} s"
 

@@ -62,7 +62,9 @@ class Worker:
         ours, theirs = socket.socketpair()
         with theirs:
             try:
-                process = await keeper.launch(launch, keep=_KEEP_OUTPUT, channel=theirs)
+                process = await keeper.launch(
+                    launch, keep=_KEEP_OUTPUT, one_output=True, channel=theirs
+                )
             except BaseException:
                 ours.close()
                 raise
@@ -121,12 +123,18 @@ class WorkerPool:
         self._closing = False
         self._trim_alarm = Alarm(self._loop, self._trim)
 
+    def take(self) -> Worker | None:
+        """An idle worker, if there is one. Give it back with `release`, or stop its process."""
+        if not self._idle:
+            return None
+        worker = self._idle.pop()
+        if not self._idle:
+            self._top_up()
+        return worker
+
     async def acquire(self) -> Worker:
-        """Take a worker. Give it back with `release`, or stop its process."""
-        if self._idle:
-            worker = self._idle.pop()
-            if not self._idle:
-                self._top_up()
+        """As `take`, waiting if need be."""
+        if worker := self.take():
             return worker
         if self._closing:
             raise ScopeClosed

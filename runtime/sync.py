@@ -1,0 +1,169 @@
+"""The runtime for code without an event loop, such as Flask and Django views."""
+
+import atexit
+import ctypes
+import os
+import threading
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from functools import partial
+from typing import Any, Self, TypeVar, Unpack
+
+from heeler.actors.agent import Agent
+from heeler.actors.errors import JournalError
+from heeler.actors.events import Event
+from heeler.actors.limits import Limits
+from heeler.actors.records import CallRecord, Result
+from heeler.actors.tool import BaseTool
+from heeler.loop_thread import CLOSED, LoopThread
+from heeler.runtime import Runtime, RuntimeOptions, TaskOptions
+from heeler.task import Task
+
+T = TypeVar("T")
+
+
+class SyncRuntime:
+    """`Runtime` without `await`. It is safe across threads, and under a forking server.
+
+    It starts on first use or in a `with` block, on a thread of its own, and again in each forked
+    process. `close()` drains it, and is called at exit.
+    """
+
+    def __init__(self, agents: Iterable[Agent] = (), **options: Unpack[RuntimeOptions]) -> None:
+        checked = Runtime(agents, **options)
+        self._build = partial(Runtime, checked.agents.values(), **options)
+        self._lock = threading.Lock()
+        self._host: LoopThread | None = None
+        self._refusal: Exception | None = None
+        self._safe_to_fork = True
+        _instances.add(self)
+
+    def run(self, agent: Agent | str, prompt: str, **options: Unpack[TaskOptions]) -> Result:
+        """Run a task to its end. KeyboardInterrupt cancels the task, and waits for that."""
+        return self._do(lambda runtime: runtime.run(agent, prompt, **options))
+
+    def submit(self, agent: Agent | str, prompt: str, **options: Unpack[TaskOptions]) -> "SyncTask":
+        return SyncTask(self, self._do(lambda runtime: runtime.submit(agent, prompt, **options)))
+
+    def task(self, task_id: str) -> "SyncTask":
+        return SyncTask(self, self._do(lambda runtime: runtime.task(task_id)))
+
+    def call(
+        self,
+        tool: BaseTool,
+        args: Mapping[str, Any] | None = None,
+        *,
+        user: str | None = None,
+        limits: Limits | None = None,
+    ) -> CallRecord:
+        return self._do(lambda runtime: runtime.call(tool, args, user=user, limits=limits))
+
+    def close(self) -> None:
+        """Let running tasks drain, then stop. KeyboardInterrupt cuts the drain short."""
+        with self._lock:
+            host, self._host = self._host, None
+            self._refusal = RuntimeError(CLOSED)
+        try:
+            if host is not None:
+                host.close()
+        finally:
+            _instances.discard(self)
+
+    def __enter__(self) -> Self:
+        self._running()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _do(self, work: Callable[[Runtime], Awaitable[T]]) -> T:
+        host = self._running()
+        return host.wait_for(lambda: work(host.runtime))
+
+    def _running(self) -> LoopThread:
+        with self._lock:
+            if self._refusal is not None:
+                raise self._refusal
+            if self._host is None or not self._host.is_alive():
+                self._host = LoopThread(self._build())
+            return self._host
+
+    def _before_fork(self) -> None:
+        self._lock.acquire()
+        self._safe_to_fork = self._host is None or self._host.pause_store()
+
+    def _after_fork_in_parent(self) -> None:
+        if self._host is not None:
+            self._host.resume_store()
+        self._lock.release()
+
+    def _after_fork_in_child(self) -> None:
+        if self._host is not None:
+            # Its descriptors are the parent's. A finalizer that touched them would stop the
+            # parent's work, so this copy is never freed, even at exit.
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._host))
+        self._host, self._lock = None, threading.Lock()
+        if not self._safe_to_fork:
+            self._refusal = JournalError(
+                "This process was forked while its journal was open, so using it would damage it."
+            )
+
+
+class SyncTask:
+    """`Task` without `await`."""
+
+    def __init__(self, runtime: SyncRuntime, task: Task) -> None:
+        self.id = task.id
+        self._runtime = runtime
+        self._task = task
+        self._host = runtime._host
+
+    def __repr__(self) -> str:
+        return f"<SyncTask {self.id}>"
+
+    def events(self, *, after: int = 0) -> Iterator[Event]:
+        while events := self._do(partial(Task.next_events, after=after)):
+            yield from events
+            after = events[-1].seq
+
+    def result(self) -> Result:
+        return self._do(lambda task: task.result())
+
+    def cancel(self, *, drain: float = 0) -> Result:
+        return self._do(lambda task: task.cancel(drain=drain))
+
+    def _do(self, work: Callable[[Task], Awaitable[T]]) -> T:
+        host = self._host
+        if host is not None and host.pid == os.getpid():
+            return host.wait_for(lambda: work(self._task), even_if_closed=True)
+        return self._runtime.task(self.id)._do(work)
+
+
+_instances: set[SyncRuntime] = set()
+_forking: list[SyncRuntime] = []
+_one_fork_at_a_time = threading.Lock()
+
+
+def _before_fork() -> None:
+    _one_fork_at_a_time.acquire()
+    for runtime in _instances.copy():
+        runtime._before_fork()
+        _forking.append(runtime)
+
+
+def _after_fork(then: Callable[[SyncRuntime], None]) -> None:
+    while _forking:
+        then(_forking.pop())
+    _one_fork_at_a_time.release()
+
+
+@atexit.register
+def _close_all() -> None:
+    for runtime in _instances.copy():
+        runtime.close()
+
+
+os.register_at_fork(
+    before=_before_fork,
+    after_in_parent=partial(_after_fork, SyncRuntime._after_fork_in_parent),
+    after_in_child=partial(_after_fork, SyncRuntime._after_fork_in_child),
+)

@@ -1,0 +1,105 @@
+"""The runtime's supervision tree, and what its watchdog does with what it sees."""
+
+import asyncio
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import cast
+
+from heeler.actors.budget import milliseconds
+from heeler.actors.events import LoopBlocked
+from heeler.actors.in_worker import WORKER_MODULE
+from heeler.actors.job import Job
+from heeler.actors.journal import Journal, JournalWriter
+from heeler.actors.tool import BaseTool
+from heeler.actors.toolbox import Toolbox
+from heeler.actors.watchdog import Beat, Stall, Watchdog
+from heeler.supervisors.child import Child
+from heeler.supervisors.dynamic import DynamicSupervisor
+from heeler.supervisors.processes.keeper import CheckKeeper, Keeper
+from heeler.supervisors.static import Supervisor
+from heeler.supervisors.supervision import SupervisionOptions
+from heeler.supervisors.timing import clock_of, on_virtual_time
+
+logger = logging.getLogger("heeler")
+
+STUCK_AFTER = 10.0
+"""Seconds for which an actor may hold one message, or the keeper stay silent."""
+
+_PRELOAD = (WORKER_MODULE, "heeler.actors.shipping", "heeler.runtime")
+# Generous, since a tool can kill the keeper, and giving up ends every task. What is told to a part
+# that has ended is only ever a reminder or a second cancel.
+_RESTARTS = SupervisionOptions(
+    max_restarts=100, within=5.0, backoff=0.005, max_backoff=0.25, on_dead_letter=lambda _: None
+)
+
+
+class Tree:
+    def __init__(self, journal: Journal, jobs: Mapping[str, Job], max_tasks: int) -> None:
+        loop = asyncio.get_running_loop()
+        self.toolbox = Toolbox()
+        self._jobs = jobs
+        self._max_tasks = max_tasks
+        self._clock = clock_of(loop)
+        self._adding = asyncio.Lock()
+        self._last_stall: tuple[float, Stall] | None = None
+        self._stuck: set[tuple[str, float]] = set()
+        self._beat = Beat(
+            loop, self.toolbox.find, self._note_stall, self._patrol, threading.Event()
+        )
+        watchdog = Child("watchdog", partial(Watchdog, self._beat))
+        children = [
+            # Virtual time would not wait for a thread, and nothing can hold it up.
+            *([] if on_virtual_time(loop) else [watchdog]),
+            Child("journal", partial(JournalWriter, journal), deadline=None, shutdown=60.0),
+            Child("keeper", partial(Keeper, _PRELOAD), shutdown=10.0),
+            Child("executors", partial(self.toolbox.supervisor, **_RESTARTS)),
+            Child("planners", self._new_planners),
+        ]
+        self.root = Supervisor(children, **_RESTARTS)
+
+    async def add_tools(self, tools: Iterable[BaseTool]) -> None:
+        async with self._adding:
+            executors = cast(Supervisor, self.root.subtree("executors"))
+            await self.toolbox.add(tools, executors, self.root["keeper"])
+
+    def start_planner(
+        self, task_id: str, factory: Callable[[], object]
+    ) -> Callable[[object], None]:
+        """Returns a function that tells the planner a message, if it is still there."""
+        spec = Child(
+            task_id, factory, restart="temporary", deadline=None, startup=None, shutdown=10
+        )
+        planner = self._planners.start_child(spec)
+        return lambda message: planner.tell(message) if planner.alive else None
+
+    def blame(self, since: float) -> str | None:
+        """What has blocked the loop since a given time, if anything has."""
+        if self._last_stall is not None and self._last_stall[0] >= since:
+            return str(self._last_stall[1])
+        return None
+
+    async def prepare_to_stop(self) -> None:
+        self._beat.dismissed.set()
+        await self.toolbox.close()
+
+    def _new_planners(self) -> DynamicSupervisor:
+        # A planner is dropped a moment after its task's place is given to another.
+        self._planners = DynamicSupervisor(max_children=2 * self._max_tasks, **_RESTARTS)
+        return self._planners
+
+    def _note_stall(self, stall: Stall) -> None:
+        self._last_stall = self._clock(), stall
+        job = self._jobs.get(stall.task_id or "")
+        if job is not None and stall.tool and not job.log.ended:
+            blocked = milliseconds(time.monotonic() - stall.since)
+            job.log.add(LoopBlocked(stall.tool, stall.where, blocked))
+
+    def _patrol(self) -> None:
+        if "keeper" in self.root and self.root["keeper"].alive:
+            self.root["keeper"].tell(CheckKeeper(STUCK_AFTER))
+        reported, self._stuck = self._stuck, set(self.root.busy_since(self._clock() - STUCK_AFTER))
+        for path, _ in self._stuck - reported:
+            logger.warning("Actor %r has been stuck on one message for %g s", path, STUCK_AFTER)
