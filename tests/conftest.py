@@ -5,6 +5,7 @@ import random
 
 import psutil
 import pytest
+import uvloop
 from hypothesis import settings
 
 from tests.support.model_server import ModelServer
@@ -31,6 +32,18 @@ def _nothing_leaks(caplog):
     records = caplog.get_records("call") + caplog.records
     lost = [r.getMessage() for r in records if r.name == "asyncio" and r.levelno >= logging.ERROR]
     assert not lost
+
+
+@pytest.fixture
+def pids(tmp_path):
+    """A file in which processes note their ids."""
+    return str(tmp_path / "pids")
+
+
+@pytest.fixture(params=["asyncio", "uvloop"])
+def run(request):
+    """Runs a coroutine on each kind of loop."""
+    return asyncio.run if request.param == "asyncio" else uvloop.run
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from heeler.actors.budget import NO_CALL, Budget, Pace
 def pace(*samples):
     made = Pace()
     for seconds in samples:
-        made.record(0, seconds)
+        made.record(0.1, seconds)
     return made
 
 
@@ -39,9 +39,11 @@ def test_what_fits_goes_by_recent_medians():
     assert not budget.fits(10, Pace(), Pace())
 
 
-def test_old_samples_stop_counting():
-    budget = Budget(Limits(deadline=10), submitted=1000)
-    assert budget.fits(1000, pace(500))
+def test_other_tasks_samples_count_from_three_on_and_for_a_minute():
+    budget = Budget(Limits(deadline=10), submitted=55)
+    assert budget.fits(55, pace(500, 500))
+    assert not budget.fits(55, pace(500, 500, 500))
+    assert budget.fits(61, pace(500, 500, 500))
 
 
 def test_back_off_doubles_up_to_a_cap_and_must_fit():

@@ -85,6 +85,25 @@ async def test_a_cancel_at_any_turn_of_the_loop_leaves_one_record_for_each_call(
         assert [left.call_id for left in result.residue] == [call.call_id for call in writes]
 
 
+@pytest.mark.parametrize(("drain", "first_call"), [(9, "completed"), (2, "cancelled")])
+async def test_a_cancel_can_let_running_calls_finish_while_no_new_one_starts(drain, first_call):
+    @tool(effect="write")
+    async def pay(n: int):
+        await asyncio.sleep(5)
+
+    async with started([[Call("pay", {"n": 1}), Call("pay", {"n": 2})], "no"], [pay]) as (_, task):
+        await asyncio.sleep(1)
+        result = await task.cancel(drain=drain)
+    assert (result.status, result.stop.elapsed_ms) == ("cancelled", min(5, 1 + drain) * 1000)
+    assert (result.calls[0].status, result.calls[1].attempts) == (first_call, 0)
+
+
+async def test_a_cancel_with_no_call_running_does_not_wait_for_the_drain():
+    async with started([lambda _: forever()]) as (_, task):
+        await asyncio.sleep(1)
+        assert (await task.cancel(drain=9)).stop.elapsed_ms == 1000
+
+
 async def test_a_cancel_interrupts_a_back_off():
     @tool(effect="read")
     async def down():
@@ -137,7 +156,7 @@ async def test_a_planner_that_crashes_ends_only_its_own_task(hang, cleaned):
     async with started([Call("hang")], [hang]) as (runtime, task):
         other = await runtime.submit("test", "go")
         await settle()
-        runtime._planners.kill_child(task.id)
+        runtime.tree.subtree("planners").kill_child(task.id)
         result = await task.result()
         assert (result.status, result.stop.layer) == ("failed", "planner")
         assert cleaned == ["tool", "child"]

@@ -109,6 +109,10 @@ def uses_list():
     return [SEEN.append(n) for n in range(2)]
 
 
+def uses_helper():
+    return uses_list()
+
+
 def assigns_global():
     global count
     count += 1
@@ -130,6 +134,7 @@ class Shop:
     ("function", "why"),
     [
         (uses_list, "module-level list 'SEEN'"),
+        (uses_helper, "module-level list 'SEEN'"),
         (assigns_global, "module-level name 'count'"),
         (closure([]), "closure over 'total'"),
         (Shop().stock, "bound method"),
@@ -177,7 +182,7 @@ MODEL = ScriptedModel([])
         (lambda: read(odd_type), "'shop'.*no JSON form"),
         (lambda: read(generator), "cannot be a generator"),
         (lambda: command("c", "ls -l", effect="read"), "no shell splits it"),
-        (lambda: command("c", ["sh", "-c", "cat {path}"], effect="read"), "inside a shell script"),
+        (lambda: Pool(memory=512), "in bytes"),
         (lambda: Agent("a", model="gpt"), "model object"),
         (lambda: Agent("a", model=MODEL, tools=[plain]), "'plain' is not a tool"),
         (lambda: Agent("a", model=MODEL, tools=[order, order]), "two tools named 'order'"),
@@ -209,6 +214,21 @@ def test_limits_for_one_task_change_only_what_they_name():
 )
 def test_a_value_in_a_command_stays_a_value(template, value, argv):
     assert command("c", template, effect="read").argv({"x": value}) == argv
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        *("sh -c", "bash -ce", "bash -c -e", "sh -c --", "bash -c -o pipefail"),
+        *("env A=1 /bin/bash -o pipefail -c", "python3 -uc", "node -e"),
+    ],
+)
+def test_a_value_inside_a_script_is_refused(start):
+    with pytest.raises(ValueError, match="inside a script"):
+        command("c", [*start.split(), "echo {x}"], effect="read")
+    assert command("c", [*start.split(), 'echo "$1"', "sh", "./{x}"], effect="read").argv(
+        {"x": "a"}
+    )
 
 
 @pytest.mark.parametrize(("value", "message"), [("-rf", "taken as a flag"), ("a\0b", "NUL")])

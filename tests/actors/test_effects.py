@@ -1,5 +1,9 @@
 """What may be tried again, and what is reported when nobody knows whether it happened."""
 
+import asyncio
+from dataclasses import dataclass
+from decimal import Decimal
+
 import pytest
 
 from heeler import Context, Reject, Retry, tool
@@ -83,24 +87,94 @@ async def test_a_harmless_try_does_not_clear_an_earlier_unknown_one():
     assert (await call_once(order)).status == "needs_review"
 
 
-async def test_a_late_result_settles_the_outcome_and_the_write_stays_closed():
-    runs = []
-
+async def test_a_value_returned_after_a_cancellation_is_kept_but_settles_nothing():
     @tool(effect="write", timeout=1)
     async def pay():
-        runs.append(1)
         await defy(1.1)()
-        return "paid"
+        return "gave up"
 
-    result = await play([Call("pay"), Call("pay"), echo], [pay])
-    assert (result.calls[0].status, result.calls[0].outcome) == ("timed_out", "done")
-    assert "took effect" in told(result)["message"]
-    assert (result.status, len(runs)) == ("completed", 1)
+    result = await call_once(pay)
+    assert (result.calls[0].outcome, result.calls[0].value) == ("unknown", "gave up")
+    assert (result.status, "gave up" in result.output) == ("needs_review", False)
+
+
+@pytest.mark.parametrize("way", ["group", "gather", "spawn"])
+async def test_retry_from_one_task_does_not_vouch_for_the_others(way):
+    charges = []
+
+    async def charge():
+        charges.append(1)
+        await asyncio.sleep(1)
+
+    async def notify():
+        raise Retry
+
+    @tool(effect="write")
+    async def pay(ctx: Context):
+        if way == "group":
+            async with asyncio.TaskGroup() as group:
+                group.create_task(charge())
+                group.create_task(notify())
+        elif way == "gather":
+            await asyncio.gather(charge(), notify())
+        else:
+            ctx.spawn(notify())
+            await charge()
+
+    assert ((await call_once(pay)).status, charges) == ("needs_review", [1])
+
+
+async def test_equal_calls_in_one_reply_run_once():
+    order, keys = shop("keyed")
+    result = await play([[Call("order"), Call("order")], Call("order"), "done"], [order])
+    assert [call.status for call in result.calls] == ["completed", "refused", "completed"]
+    assert len(set(keys)) == 2
+
+
+async def test_when_one_call_is_skipped_for_time_so_is_the_rest_of_its_step():
+    @tool(effect="write")
+    async def debit(seconds: int):
+        await asyncio.sleep(seconds)
+
+    credit, keys = shop("write")
+    script = [Call("debit", {"seconds": 6}), [Call("debit", {"seconds": 1}), Call("order")], "no"]
+    result = await play(script, [debit, credit], deadline=10)
+    assert (result.status, keys) == ("deadline_exhausted", [])
+
+
+async def test_work_that_was_never_awaited_is_no_success():
+    @tool(effect="read")
+    async def forgetful():
+        return asyncio.sleep(0)
+
+    assert "did not await" in told(await call_once(forgetful))["message"]
+
+
+async def test_an_amount_is_on_record_exactly_and_must_be_a_number():
+    @dataclass
+    class Note:
+        text: str
+
+        def __post_init__(self):
+            Decimal(self.text)
+
+    @tool(effect="write")
+    async def pay(amount: Decimal, note: Note | None = None):
+        return amount
+
+    asks = [
+        '{"amount": 12345678901234567.89}',
+        {"amount": "NaN"},
+        {"amount": 1, "note": {"text": "1,5"}},
+    ]
+    exact, *wrong = (await play([*(Call("pay", args) for args in asks), "done"], [pay])).calls
+    assert exact.args["amount"] == exact.value == "12345678901234567.89"
+    assert [call.error.code for call in wrong] == ["invalid_arguments"] * 2
 
 
 async def test_a_cancelled_task_lists_the_effects_that_stand_and_those_unknown():
     order, keys = shop("write", "ordered", HANG)
-    async with started([[Call("order"), Call("order"), Call("order")]], [order]) as (_, task):
+    async with started([[Call("order", {"units": n}) for n in (1, 2, 3)]], [order]) as (_, task):
         await first(task, "call_ended")
         await defy(0.5)()
         result = await task.cancel()

@@ -72,7 +72,21 @@ def test_clipping_keeps_head_and_tail_and_counts_the_rest(length, limit):
         assert f" {length - len(head) - len(tail):,} of {length:,} " in note
 
 
-def test_addresses_are_hidden():
-    text = "redis://app:pw@db/x failed: db.internal:5432, 10.0.0.7, <A at 0x7f3a2b1c0d90> at 12:30"
-    expected = "[address] failed: [address], [address], <A at [address]> at 12:30"
-    assert without_addresses(text) == expected
+@pytest.mark.parametrize(
+    "address",
+    [
+        "redis://app:pw@db/x",
+        "db.example.com:5432",
+        "10.0.0.7",
+        "[fd00::12]:5432",
+        "db.corp",
+        "0x7f3a2b1c0d90",
+    ],
+)
+def test_addresses_are_hidden(address):
+    assert without_addresses(f"at {address} it failed") == "at [address] it failed"
+
+
+def test_what_only_looks_like_an_address_is_kept():
+    text = "declined code:51 balance:1200.50 at 12:30 in shop.py:14 [1:2]"
+    assert without_addresses(text) == text

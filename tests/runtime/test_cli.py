@@ -4,6 +4,7 @@ import json
 import signal
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -24,7 +25,8 @@ def shout(text: str) -> str:
     if text == "hang":
         with open("pids", "w") as pids:
             print(os.getpid(), file=pids)
-        time.sleep(15)
+        for _ in range(1500):
+            time.sleep(0 if os.path.exists("release") else 0.01)
     return text.upper()
 
 def model(request):
@@ -89,17 +91,38 @@ def test_a_task_that_does_not_complete_exits_with_1(cli):
     assert (ran.returncode, json.loads(ran.stdout)["status"]) == (1, "deadline_exhausted")
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_cancels_the_task_and_stores_that(cli, tmp_path, number):
+@contextmanager
+def hanging_run(tmp_path):
     argv = [HEELER, "run", "app:agent", "hang"]
     with subprocess.Popen(argv, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as host:
-        while "(window 30 s)" not in (line := host.stderr.readline()):  # progress is live
-            assert line
+        read_until(host, "(window 30 s)")  # progress is live
         pids = until_blocking(lambda: pids_in(tmp_path / "pids"))
-        host.send_signal(number)
+        yield host
         assert "cancelled by user" in host.stderr.read()
     assert (host.returncode, existing(pids)) == (1, [])
+
+
+def read_until(host, text):
+    while text not in (line := host.stderr.readline()):
+        assert line
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_p13_one_signal_lets_the_running_call_finish(cli, tmp_path, number):
+    with hanging_run(tmp_path) as host:
+        host.send_signal(number)
+        read_until(host, "Ctrl-C again")
+        (tmp_path / "release").touch()
+        read_until(host, "shout completed")
     assert json.loads(cli("tasks", "--json").stdout)[0]["status"] == "cancelled"
+
+
+def test_p13_a_second_forces(cli, tmp_path):
+    with hanging_run(tmp_path) as host:
+        host.send_signal(signal.SIGINT)
+        read_until(host, "Ctrl-C again")
+        host.send_signal(signal.SIGINT)
+        read_until(host, "shout cancelled")
 
 
 def test_text_stays_text_in_the_terminal(cli):

@@ -49,6 +49,7 @@ def test_messages_are_taken_as_they_are():
         ("hello", "must be a list"),
         ([{"role": "human", "content": "hi"}], "Message 1 .*'human'"),
         ([{"role": "system", "content": "hi"}], "instructions"),
+        ([Message("system", "hi")], "instructions"),
         ([{"role": "user", "text": "hi"}], 'no "content"'),
         ([USER, TOOL], "Message 2 .*no open call"),
         ([USER, ASKS, USER], "Message 3 .*result of call '1'"),

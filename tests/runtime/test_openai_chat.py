@@ -155,7 +155,7 @@ async def test_a_stream_that_is_not_whole_is_a_fault(server, reply, code):
     ("status", "body", "headers", "code", "retryable", "delay"),
     [
         (429, "slow", {"Retry-After": "3"}, "rate_limited", True, 3),
-        (429, "slow", {"retry-after-ms": "250"}, "rate_limited", True, 0.25),
+        (429, "see /billing", {"retry-after-ms": "250"}, "rate_limited", True, 0.25),
         (429, "slow", {"Retry-After": "soon"}, "rate_limited", True, None),
         (429, '{"error": {"code": "insufficient_quota"}}', {}, "quota", False, None),
         (529, "<html>busy</html>", {}, "server_error", True, None),
@@ -180,8 +180,16 @@ async def test_a_fault_is_retried(server):
     assert (await run(server.model(busy, says("ok")))).output == "ok"
 
 
-async def test_a_refused_key_is_kept_out_of_the_error(server):
-    result = await run(server.model(api_key="sk-wrong-but-secret"))
+async def test_a_whole_reply_is_kept_though_its_stream_starts_and_ends_oddly(server):
+    reply = [b"\xef\xbb\xbf", chunk({"content": "Do not pay."}, "stop"), SILENCE]
+    assert (await ask(server.model(reply, read_timeout=0.5))).message.content == "Do not pay."
+
+
+@pytest.mark.parametrize(
+    "options", [{"api_key": "sk-wrong-secret"}, {"headers": {"Authorization": "Bearer sk-secret"}}]
+)
+async def test_a_refused_key_is_kept_out_of_the_error(server, options):
+    result = await run(server.model(**options))
     assert result.stop.reason == "unauthorized"
     assert "Wrong key: Bearer [key]" in result.stop.message
 

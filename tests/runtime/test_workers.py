@@ -21,11 +21,6 @@ read = tool(effect="read", retries=0)
 whoami = read(faulty.whoami)
 
 
-@pytest.fixture
-def pids(tmp_path):
-    return str(tmp_path / "pids")
-
-
 @dataclass
 class Point:
     x: int
@@ -81,7 +76,7 @@ def leaves_daemon(pids: str):
 
 def leaves_thread(pids: str):
     faulty.note_pid(pids)
-    threading.Thread(target=lambda: time.sleep(faulty.LINGER)).start()
+    threading.Thread(target=lambda: time.sleep(faulty.LINGER), daemon=True).start()
     return "done"
 
 
@@ -90,6 +85,16 @@ async def test_what_a_successful_call_leaves_running_ends_with_it(pids, function
     script = [Call("it", {"pids": pids}), lambda r: f"{echo(r)} {existing(pids_in(pids))}"]
     result = await play(script, [tool(effect="read", name="it")(function)])
     assert (result.output, len(pids_in(pids))) == ("done []", 1)
+
+
+@read
+def writes_in_a_thread(path: str):
+    threading.Timer(0.05, Path(path).touch).start()
+
+
+async def test_a_call_ends_when_its_threads_have(tmp_path):
+    await call_once(writes_in_a_thread, {"path": str(tmp_path / "written")})
+    assert (tmp_path / "written").exists()
 
 
 @read
@@ -195,6 +200,7 @@ async def test_a_hung_command_is_killed_with_its_whole_tree(pids):
         ended = await first(task, "call_ended")
         assert (len(pids_in(pids)), existing(pids_in(pids))) == (2, [])
     assert (ended.record.status, ended.record.printed) == ("timed_out", "about to hang\n")
+    assert "about to hang" in ended.shown
 
 
 async def test_a_program_that_does_not_exist_changed_nothing():

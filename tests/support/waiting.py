@@ -16,8 +16,8 @@ async def until(condition):
     return found
 
 
-def until_blocking(condition):
-    give_up = time.monotonic() + PATIENCE
+def until_blocking(condition, patience=PATIENCE):
+    give_up = time.monotonic() + patience
     while not (found := condition()):
         assert time.monotonic() < give_up, "the condition never came true"
         time.sleep(0.005)
