@@ -7,12 +7,13 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 from heeler.actors.context import Context
-from heeler.actors.requests import Progress, Request
+from heeler.actors.requests import Answer, Progress, Request
 from heeler.actors.serving import report, serve
 from heeler.actors.tool import Tool
 from heeler.actors.tries import Try
 from heeler.actors.values import Value, encode_value
 from heeler.actors.verdict import Failure, failure_from
+from heeler.supervisors.scope import ScopeClosed
 from heeler.supervisors.timing import post, resolve
 
 
@@ -67,8 +68,18 @@ class _FromLoop:
 
 class _FromThread(_FromLoop):
     def ask(self, request: Request, then: Callable[[Any], Any]) -> Any:
-        work = super().ask(request, then)
-        return asyncio.run_coroutine_threadsafe(work, self._this.loop).result()
+        return then(
+            asyncio.run_coroutine_threadsafe(self._serve(request), self._this.loop).result()
+        )
+
+    async def _serve(self, request: Request) -> Answer:
+        this = self._this
+        if not this.stopping and (task := asyncio.current_task()):
+            this.scope.adopt(task)
+        try:
+            return await serve(this, request)
+        except asyncio.CancelledError:
+            raise ScopeClosed from None
 
 
 class _ToolThread(threading.Thread):

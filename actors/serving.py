@@ -8,12 +8,14 @@ from heeler.actors.requests import Answer, Completed, Exec, Progress, Request, S
 from heeler.actors.tries import Try
 from heeler.supervisors.processes.keeper import connect
 from heeler.supervisors.processes.process import ProcessEnded
+from heeler.supervisors.scope import ScopeClosed
 
 
 async def serve(this: Try, request: Request) -> Answer:
     premises = this.invoke.premises
     assert premises is not None
-    this.scope.check_open()
+    if this.stopping:
+        raise ScopeClosed
     if isinstance(request, Exec):
         return await _execute(this, request)
     if isinstance(request, StartService):

@@ -109,6 +109,10 @@ class Try:
         self.scope.guard = self._guard
         self.scope.lead = asyncio.Task(self._run(), loop=site.loop, context=invoke.variables)
 
+    @property
+    def stopping(self) -> bool:
+        return self._sweeper is not None or self.scope.closed
+
     def wait(self) -> None:
         """Called before waiting for a slot or a worker, which is not charged to the tool."""
         self._alarm.set(self.due)

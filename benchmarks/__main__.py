@@ -8,7 +8,8 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks.harness import Comparison
+from benchmarks.actors import has_erlang
+from benchmarks.harness import Comparison, Zeroes
 
 
 def tasks(title, durable, at_once, floor=None):
@@ -22,6 +23,24 @@ def importing(title, statement):
     return Comparison(title, "ms", probe, peers, floor=5, less_is_better=True)
 
 
+def actors(title, measure, floor, unit="per s"):
+    heeler, pykka, erlang = (("actors", side, measure) for side in ("heeler", "pykka", "erlang"))
+    limits = {"gen_server": erlang} if has_erlang() else {}
+    return Comparison(title, unit, heeler, {"pykka": pykka}, floor, measure == "memory", limits)
+
+
+def worker_calls(title, at_once):
+    peers = {
+        side: ("processes", "calls", side, at_once) for side in ("Pebble", "ProcessPoolExecutor")
+    }
+    return Comparison(title, "calls/s", ("processes", "calls", "Heeler", at_once), peers, floor=2)
+
+
+def kills(title, until):
+    heeler, pebble = (("processes", "kill", side, until) for side in ("Heeler", "Pebble"))
+    return Comparison(title, "ms", heeler, {"Pebble": pebble}, floor=5, less_is_better=True)
+
+
 SUITES = {
     "tasks": [
         tasks("In memory, 100 at once", False, 100, floor=8),
@@ -33,6 +52,22 @@ SUITES = {
         importing("`import heeler`", "import heeler"),
         importing("`from heeler import *`", "from heeler import *"),
     ],
+    "actors": [
+        actors("Ask", "ask", floor=3),
+        actors("Tell", "tell", floor=10),
+        actors("Start and stop, one at a time", "start", floor=10),
+        actors("Start and stop, 1,000 together", "start together", floor=10),
+        actors("Memory of an idle actor", "memory", floor=5, unit="KiB"),
+    ],
+    "calls": [
+        worker_calls("No-op call in a worker, 100 at once", 100),
+        worker_calls("No-op call in a worker, one at a time", 1),
+    ],
+    "kills": [
+        kills("Deadline to confirmed death", "death"),
+        kills("Deadline to the next good call", "next call"),
+        Zeroes("After 2,000 mixed hangs", ("processes", "hangs")),
+    ],
 }
 
 
@@ -43,7 +78,7 @@ def main():
     parser.add_argument("--json", type=Path, default=Path("build/benchmarks.json"))
     options = parser.parse_args()
 
-    names = ("heeler", "langgraph", "langgraph-checkpoint-sqlite")
+    names = ("heeler", "langgraph", "langgraph-checkpoint-sqlite", "pykka", "pebble")
     setting = f"Python {platform.python_version()}, {os.cpu_count()} cores, "
     setting += ", ".join(f"{name} {version(name)}" for name in names)
     print(f"{setting}. Medians of {options.rounds}.\n")

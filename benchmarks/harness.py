@@ -1,10 +1,12 @@
 """Runs each measurement in a fresh process, taking turns between Heeler and its peers."""
 
+import asyncio
 import json
 import os
 import statistics
 import subprocess
 import sys
+import time
 from dataclasses import dataclass, field
 
 _NO_TELEMETRY = {"LANGSMITH_TRACING": "false", "DO_NOT_TRACK": "1"}
@@ -27,11 +29,13 @@ class Comparison:
     floor: float | None = None
     """How many times better than the best peer Heeler has to be."""
     less_is_better: bool = False
+    limits: dict[str, tuple] = field(default_factory=dict)
+    """Shown beside the peers as the limit to approach, and not compared with."""
     samples: dict[str, list[float]] = field(default_factory=dict)
 
     def measure(self, rounds):
         for _ in range(rounds):
-            for name, probe in {"Heeler": self.heeler, **self.peers}.items():
+            for name, probe in {"Heeler": self.heeler, **self.peers, **self.limits}.items():
                 self.samples.setdefault(name, []).append(run_probe(probe))
 
     def median(self, name):
@@ -47,10 +51,54 @@ class Comparison:
         return self.floor is not None and self.advantage < self.floor
 
     def row(self):
-        others = ", ".join(f"{name} {_number(self.median(name))}" for name in self.peers)
+        others = ", ".join(
+            f"{name} {_number(self.median(name))}" for name in [*self.peers, *self.limits]
+        )
         floor = f"{self.floor:g}x{' MISSED' if self.missed else ''}" if self.floor else ""
         cells = [f"{self.title}, {self.unit}", _number(self.median("Heeler")), others]
         return f"| {' | '.join(cells)} | {self.advantage:.1f}x | {floor} |"
+
+
+@dataclass
+class Zeroes:
+    """Counts that must all be zero. They are taken once."""
+
+    title: str
+    probe: tuple
+    unit: str = ""
+    samples: dict[str, int] = field(default_factory=dict)
+
+    def measure(self, rounds):
+        self.samples = run_probe(self.probe)
+
+    @property
+    def missed(self):
+        return any(self.samples.values())
+
+    def row(self):
+        counts = ", ".join(map(str, self.samples.values()))
+        floor = "0 MISSED" if self.missed else "0"
+        return f"| {self.title}: {', '.join(self.samples)} | {counts} | | | {floor} |"
+
+
+async def rate(work, expected, at_once, seconds=3.0):
+    """Returns how often a second `work` was done, and how often in all. Checks every outcome."""
+    count = 0
+
+    async def keep_going(until):
+        nonlocal count
+        while time.perf_counter() < until:
+            if (outcome := await work()) != expected:
+                raise AssertionError(f"Expected {expected}, got {outcome}")
+            count += 1
+
+    async def spell(seconds):
+        before, began = count, time.perf_counter()
+        await asyncio.gather(*(keep_going(began + seconds) for _ in range(at_once)))
+        return (count - before) / (time.perf_counter() - began)
+
+    await spell(0.5)  # warm up
+    return await spell(seconds), count
 
 
 def run_probe(probe):

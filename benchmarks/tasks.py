@@ -3,39 +3,17 @@
 Both sides run on asyncio's own loop. Durable means SQLite in WAL mode with synchronous=FULL.
 """
 
-import asyncio
 import itertools
 import operator
 import sqlite3
 import tempfile
-import time
 from contextlib import AsyncExitStack, closing
 from pathlib import Path
 from typing import Annotated, TypedDict
 
-SECONDS = 3.0
+from benchmarks.harness import rate
+
 EXPECTED = ("done", [1, 2, 3])
-
-
-async def _rate(run_task, at_once):
-    """Returns tasks a second, and how many were run in all. Checks the work of each."""
-    count = 0
-
-    async def keep_going(until):
-        nonlocal count
-        while time.perf_counter() < until:
-            outcome = await run_task()
-            if outcome != EXPECTED:
-                raise AssertionError(f"A task gave {outcome}")
-            count += 1
-
-    async def spell(seconds):
-        before, began = count, time.perf_counter()
-        await asyncio.gather(*(keep_going(began + seconds) for _ in range(at_once)))
-        return (count - before) / (time.perf_counter() - began)
-
-    await spell(0.5)  # warm up
-    return await spell(SECONDS), count
 
 
 def _check_stored(path, query, expected):
@@ -64,10 +42,10 @@ async def heeler(durable, at_once):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "journal.db")
         async with Runtime([agent], store=path if durable else ":memory:") as runtime:
-            rate, count = await _rate(run_task, at_once)
+            per_second, count = await rate(run_task, EXPECTED, at_once)
         if durable:
             _check_stored(path, "SELECT count(*) FROM tasks WHERE status = 'completed'", count)
-    return rate
+    return per_second
 
 
 class _State(TypedDict):
@@ -116,7 +94,7 @@ async def langgraph(durable, at_once):
                 await saver.setup()
                 await saver.conn.execute("PRAGMA synchronous = FULL")
             graph = builder.compile(checkpointer=saver)
-            rate, count = await _rate(run_task, at_once)
+            per_second, count = await rate(run_task, EXPECTED, at_once)
         if durable:
             _check_stored(path, "SELECT count(DISTINCT thread_id) FROM checkpoints", count)
-    return rate
+    return per_second

@@ -31,7 +31,8 @@ class Session:
         found = {_find(pid) for pid in system.with_descendants(roots)}
         self._seen = {process for process in found if process and self._counts(process)}
         self._over = not self._seen
-        return list(self._seen)
+        # Oldest first: a shell that outlived its child would go on to its next command.
+        return sorted(self._seen, key=lambda process: (process.create_time(), process.pid))
 
     def send(self, *signals: int) -> bool:
         """Signal every member. Returns whether there were any."""
