@@ -40,7 +40,8 @@ async def _execute(this: Try, request: Exec) -> Completed:
         ended = await process.wait()
     except asyncio.CancelledError:
         process.stop(grace)
-        await process.wait()
+        if not this.stopping:  # otherwise the scope waits for it
+            await process.wait()
         raise
     if ended.cause == "deadline":
         raise TimeoutError(f"{process.name} was killed after {launch.timeout:.3g} s.")
