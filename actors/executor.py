@@ -9,7 +9,6 @@ from heeler.actors.tries import Invoke, Runner, Site, Try
 from heeler.actors.verdict import Failure
 from heeler.supervisors.actor import Actor
 from heeler.supervisors.address import Address
-from heeler.supervisors.timing import clock_of
 
 
 class Abort(msgspec.Struct, frozen=True):
@@ -32,16 +31,16 @@ class Executor(Actor):
         self._running = running
 
     async def on_start(self) -> None:
-        tool, loop = self._tool, asyncio.get_running_loop()
+        tool = self._tool
         slots = asyncio.Semaphore(tool.concurrency) if tool.concurrency else None
         self._site = Site(
-            tool, self._runner, slots, self._keeper, self.scope, loop, clock_of(loop), self._running
+            tool, self._runner, slots, self._keeper, self.scope, self.timers, self._running
         )
 
     async def on_receive(self, message: Invoke | Abort) -> None:
         if isinstance(message, Invoke):
             if message.reply.accept():
-                self._running[message.call_id] = Try(self._site, message)
+                Try(self._site, message).start()
         elif running := self._running.get(message.call_id):
             running.interrupt(message.why)
 

@@ -17,9 +17,10 @@ from heeler.supervisors.scope import ScopeClosed
 from heeler.supervisors.timing import post, resolve
 
 
-async def run_on_loop(tool: Tool[..., Any], this: Try) -> Value:
+async def run_on_loop(tool: Tool[..., Any], this: Try) -> Value | Failure:
     arguments = tool.signature.bind(this.invoke.arguments)
-    this.begin()
+    if not this.begin():
+        return this.timeout()
     ctx = None
     if tool.signature.context:
         ctx = arguments[tool.signature.context] = this.context(_FromLoop(this), this.scope)
@@ -36,7 +37,8 @@ async def run_on_loop(tool: Tool[..., Any], this: Try) -> Value:
 
 async def run_in_thread(tool: Tool[..., Any], this: Try) -> Value | Failure:
     arguments = tool.signature.bind(this.invoke.arguments)
-    this.begin()
+    if not this.begin():
+        return this.timeout()
     ctx = this.context(_FromThread(this), None)
     if tool.signature.context:
         arguments[tool.signature.context] = ctx

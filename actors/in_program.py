@@ -17,7 +17,8 @@ async def run_command(tool: Command, this: Try) -> Value | Failure:
     this.wait()
     try:
         keeper = await connect(this.keeper)
-        this.begin()
+        if not this.begin():
+            return this.timeout()
         launch = describe_program(
             tool.argv(tool.signature.bind(this.invoke.arguments)),
             cwd=tool.cwd,

@@ -1,9 +1,7 @@
 """Runs a tool in a warm worker process."""
 
 import asyncio
-import itertools
 import time
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -12,151 +10,92 @@ from heeler.actors.in_program import failure_of_death
 from heeler.actors.requests import Progress
 from heeler.actors.serving import report, serve
 from heeler.actors.text import clean, first_line
-from heeler.actors.tool import Pool, Tool
+from heeler.actors.tool import Tool
+from heeler.actors.tool_pool import ToolPool
 from heeler.actors.tries import Try
-from heeler.actors.values import Value
 from heeler.actors.verdict import Failure
-from heeler.actors.worker_main import Shipped
-from heeler.actors.worker_messages import (
-    ERRORS,
-    FROM_WORKER,
-    Answered,
-    Ask,
-    Done,
-    Load,
-    Refused,
-    Run,
-    Withdraw,
-)
-from heeler.supervisors.address import Address
-from heeler.supervisors.errors import Overloaded
-from heeler.supervisors.processes.keeper import connect
+from heeler.actors.worker_messages import ERRORS, Answered, Ask, Done, Refused, Run, Withdraw
 from heeler.supervisors.processes.process import ProcessEnded
-from heeler.supervisors.processes.workers import Worker, WorkerPool
-from heeler.supervisors.scope import Scope, ScopeClosed
-
-WORKER_MODULE = "heeler.actors.worker_main"
+from heeler.supervisors.processes.workers import Worker
+from heeler.supervisors.scope import ScopeClosed
 
 
-class ToolPool:
-    """The workers of one `Pool`, each with the code of all its tools."""
+def run_in_worker(pool: ToolPool, tool: Tool[..., Any], this: Try) -> None:
+    if not pool.workers.lend(_WorkerCall(pool, tool, this)):
+        this.wait()
 
-    def __init__(self, pool: Pool, keeper: Address) -> None:
+
+class _WorkerCall:
+    """Waits for a worker, sends it the call, and serves its requests until it is done."""
+
+    __slots__ = ("_pool", "_requests", "_this", "_tool", "_worker")
+
+    def __init__(self, pool: ToolPool, tool: Tool[..., Any], this: Try) -> None:
         self._pool = pool
-        self._keeper = keeper
-        self._shipments: list[bytes] = []
-        self._numbers: dict[Tool[..., Any], int] = {}
-        self._next_number = itertools.count()
-        self.workers = WorkerPool(self._start_worker, size=pool.size, max_uses=pool.max_calls)
-
-    async def add(self, tools: list[Tool[..., Any]]) -> None:
-        """Return once a worker has loaded these tools. Raises `WorkerError` if it cannot."""
-        numbers = {tool: next(self._next_number) for tool in tools}
-        shipment = _pack(numbers, None if self._shipments else self._pool.setup)
-        if not self._shipments:
-            self._shipments.append(shipment)
-            await self.workers.warm()
-        else:
-            # Tried on one worker first, since every later worker will have to load it.
-            worker = await self.workers.acquire()
-            await self._load(worker, [*self._shipments, shipment])
-            self._shipments.append(shipment)
-            self.workers.release(worker)
-        self._numbers.update(numbers)
-
-    async def run(self, tool: Tool[..., Any], this: Try) -> Value | Failure:
-        try:
-            worker = self.workers.take()
-            if worker is None:
-                this.wait()
-                worker = await self.workers.acquire()
-            this.scope.hold(worker.process)
-            if worker.loads < len(self._shipments):  # tools have been added since it started
-                this.wait()
-                await self._load(worker, self._shipments)
-        except (WorkerError, Overloaded, OSError) as error:
-            message = first_line(str(error))
-            return Failure("start_failed", "worker", message, fault=True, trace=str(error))
-        this.begin()
-        output = worker.process.stdout
-        this.outputs = (output,)
-        due = time.monotonic() + this.due - this.clock()
-        worker.send(Run(self._numbers[tool], this.invoke.arguments, this.invoke.ticket, due))
-        requests = None
-        try:
-            while not isinstance(done := await worker.receive(), Done):
-                requests = requests or _Requests(worker, this)
-                requests.handle(done)
-        except ProcessEnded as death:
-            return failure_of_death(death, this)
-        if not done.left_work:  # otherwise it stays in the scope, which ends its whole tree
-            this.printed, this.outputs = output.take() if output else "", ()
-            this.scope.release(worker.process)
-            self.workers.release(worker)
-        return done.failure or done.value or Failure("crashed", "worker", "No result was sent.")
-
-    async def _start_worker(self, scope: Scope) -> Worker:
-        keeper, pool = await connect(self._keeper), self._pool
-        entry = f"{WORKER_MODULE}:serve"
-        worker = await Worker.launch(keeper, entry, FROM_WORKER, memory=pool.memory, cpu=pool.cpu)
-        scope.hold(worker.process)
-        await self._load(worker, self._shipments)
-        return worker
-
-    async def _load(self, worker: Worker, shipments: list[bytes]) -> None:
-        """Send a worker the code that it lacks. If that fails, the worker is ended."""
-        try:
-            while worker.loads < len(shipments):
-                worker.send(Load(shipments[worker.loads], self._pool.startup))
-                worker.loads += 1
-                if error := (await worker.receive()).error:
-                    raise WorkerError(f"A worker could not load its tools or run `setup`.\n{error}")
-        except ProcessEnded as death:
-            why = str(death.ended)
-            if death.ended.cause == "deadline":
-                why = f"took more than startup={self._pool.startup:g} s"
-            printed = worker.process.stdout.text()
-            raise WorkerError(f"A worker {why} while starting.\n{printed}".strip()) from None
-        except BaseException:
-            worker.process.stop(0)
-            await worker.process.wait()
-            raise
-        worker.process.stdout.take()
-
-
-def _pack(numbers: dict[Tool[..., Any], int], setup: Callable[[], Any] | None) -> bytes:
-    from heeler.actors.shipping import ship
-
-    shipped = {
-        number: Shipped(tool, tool.signature, tool.is_async, tool.package)
-        for tool, number in numbers.items()
-    }
-    try:
-        return ship((setup, shipped), [getattr(it, "__module__", "") for it in (*numbers, setup)])
-    except Exception as error:
-        names = ", ".join(tool.name for tool in numbers)
-        raise WorkerError(
-            f"The code of {names} cannot be sent to a worker process: {error}. Build such "
-            "objects in Pool(setup=...), or move the tool into an importable module."
-        ) from error
-
-
-class _Requests:
-    """Serves what a tool in a worker asks for, each request in a task of the try's scope."""
-
-    def __init__(self, worker: Worker, this: Try) -> None:
-        self._worker = worker
+        self._tool = tool
         self._this = this
-        self._open: dict[int, asyncio.Task[None]] = {}
+        self._requests: dict[int, asyncio.Task[None]] = {}
 
-    def handle(self, message: Ask | Withdraw | Progress) -> None:
-        if isinstance(message, Progress):
-            report(self._this, message)
+    @property
+    def waiting(self) -> bool:
+        return not self._this.stopping
+
+    def refuse(self, error: Exception) -> None:
+        message = first_line(str(error))
+        self._this.complete(
+            Failure("start_failed", "worker", message, fault=True, trace=str(error))
+        )
+
+    def take(self, worker: Worker) -> None:
+        self._worker = worker
+        self._this.scope.hold(worker.process)
+        if self._pool.is_loaded(worker):
+            self._send()
+        else:
+            self._this.wait()
+            self._this.scope.spawn(self._load_and_send())
+
+    async def _load_and_send(self) -> None:
+        try:
+            await self._pool.catch_up(self._worker)
+        except WorkerError as error:
+            self.refuse(error)
+        else:
+            self._send()
+
+    def _send(self) -> None:
+        this, worker = self._this, self._worker
+        if this.begin():
+            due = time.monotonic() + this.due - this.clock()
+            invoke = this.invoke
+            worker.send(Run(self._pool.numbers[self._tool], invoke.arguments, invoke.ticket, due))
+            this.outputs = (worker.process.stdout,)
+            worker.listener = self._hear
+
+    def _hear(self, message: Done | Ask | Withdraw | Progress | ProcessEnded) -> None:
+        this = self._this
+        if this.stopping:
+            return  # the worker is being killed, and what it says now is too late
+        if isinstance(message, Done):
+            self._finish(message)
+        elif isinstance(message, ProcessEnded):
+            this.complete(failure_of_death(message, this))
+        elif isinstance(message, Progress):
+            report(this, message)
         elif isinstance(message, Ask):
-            task = self._open[message.number] = self._this.scope.spawn(self._answer(message))
-            task.add_done_callback(partial(self._close, message.number))
-        elif message.number in self._open:
-            self._open[message.number].cancel()
+            task = self._requests[message.number] = this.scope.spawn(self._answer(message))
+            task.add_done_callback(partial(self._close_request, message.number))
+        elif message.number in self._requests:
+            self._requests[message.number].cancel()
+
+    def _finish(self, done: Done) -> None:
+        this, worker = self._this, self._worker
+        worker.listener = None
+        if not done.left_work:  # otherwise it stays in the scope, which ends its whole tree
+            this.printed, this.outputs = worker.process.stdout.take(), ()
+            this.scope.release(worker.process)
+            self._pool.workers.release(worker)
+        this.complete(done.answer)
 
     async def _answer(self, ask: Ask) -> None:
         try:
@@ -165,7 +104,7 @@ class _Requests:
             kind = next(place for place, known in enumerate(ERRORS) if isinstance(error, known))
             self._worker.send(Refused(ask.number, kind, clean(str(error))))
 
-    def _close(self, number: int, task: asyncio.Task[None]) -> None:
-        del self._open[number]
+    def _close_request(self, number: int, task: asyncio.Task[None]) -> None:
+        del self._requests[number]
         if task.cancelled():
             self._worker.send(Refused(number, ERRORS.index(ScopeClosed), str(ScopeClosed())))

@@ -16,7 +16,7 @@ from heeler.actors.model import Usage
 from heeler.actors.premises import Premises
 from heeler.actors.records import CallRecord, Residue, Result, Status, Stop
 from heeler.actors.verdict import Failure
-from heeler.supervisors.timing import Clock, resolve
+from heeler.supervisors.timing import Timers, resolve
 
 
 class Ending(msgspec.Struct, frozen=True, gc=False):
@@ -73,6 +73,7 @@ class Job:
         "premises",
         "result",
         "stopping",
+        "timers",
         "user",
     )
 
@@ -82,7 +83,7 @@ class Job:
         limits: Limits,
         user: str | None,
         deps: Any,
-        clock: Clock,
+        timers: Timers,
         blame: Callable[[float], str | None],
         on_result: Callable[["Job"], object],
     ) -> None:
@@ -92,8 +93,9 @@ class Job:
         self.limits = limits
         self.user = user
         self.deps = deps
-        self.clock = clock
-        self.budget = Budget(limits, clock())
+        self.timers = timers
+        self.clock = timers.clock
+        self.budget = Budget(limits, timers.clock())
         self.loop = log.loop
         self.premises: Premises | None = None
         self.stopping: Ending | None = None
@@ -152,7 +154,11 @@ class Job:
         self.log.end(TaskEnded(status, output, stop, residue, usage))
         result = Result(self.id, status, output, stop, calls, residue, usage)
         asked_at = self.clock()
-        self.log.commit().add_done_callback(lambda write: self._stored(write, result, asked_at))
+        write = self.log.commit()
+        if write.done():
+            self._stored(write, result, asked_at)
+        else:
+            write.add_done_callback(lambda write: self._stored(write, result, asked_at))
 
     def _stored(self, write: asyncio.Future[None], result: Result, asked_at: float) -> None:
         now, deadline = self.clock(), self.budget.deadline

@@ -9,7 +9,7 @@ from msgspec.structs import force_setattr
 
 from heeler.actors.errors import JournalError
 from heeler.actors.events import Event, TaskEnded
-from heeler.actors.store import Entry, Heading, Store
+from heeler.actors.store import Entry, Heading, InstantStore, Store
 from heeler.actors.values import to_json
 from heeler.supervisors.actor import Actor
 from heeler.supervisors.address import Address
@@ -68,7 +68,7 @@ class TaskLog:
         self.seq += 1
         if self._listeners:
             self._journal.store_now(self)
-        elif len(self._lines) == 1:
+        elif len(self._lines) == 1 and self._journal.instant is None:
             self._journal.store_soon(self)
 
     def end(self, event: TaskEnded) -> None:
@@ -77,14 +77,15 @@ class TaskLog:
 
     def commit(self) -> asyncio.Future[None]:
         """Done when every event so far is stored. Fails with `JournalError`."""
+        if self._refusal is None and self._lines:
+            self._journal.store_now(self)
+        if self._refusal is None and not self._lines:
+            return self._journal.stored_already
         done = self.loop.create_future()
         if self._refusal is not None:
             done.set_exception(self._refusal)
-        elif self.stored == self.seq:
-            done.set_result(None)
         else:
             self._waiters.append((self.seq, done))
-            self._journal.store_now(self)
         return done
 
     async def listen(self) -> None:
@@ -119,12 +120,8 @@ class TaskLog:
         self.stored = seq
         if self._listeners:
             self.wake_listeners()
-        waiters, self._waiters = self._waiters, []
-        for waiter in waiters:
-            if waiter[0] <= seq:
-                wake(waiter[1])
-            else:
-                self._waiters.append(waiter)
+        while self._waiters and self._waiters[0][0] <= seq:
+            wake(self._waiters.pop(0)[1])
 
     def _fail(self, error: JournalError) -> None:
         if not self.stored:
@@ -142,6 +139,9 @@ class Journal:
     def __init__(self, store: Store) -> None:
         self.store = store
         self.loop = asyncio.get_running_loop()
+        self.instant = store if isinstance(store, InstantStore) else None
+        self.stored_already: asyncio.Future[None] = self.loop.create_future()
+        self.stored_already.set_result(None)
         self.writer: Address | None = None
         self._due: dict[TaskLog, None] = {}
         self._lingering: dict[TaskLog, None] = {}
@@ -155,6 +155,11 @@ class Journal:
             self._timer = self.loop.call_later(delay, self._stop_lingering)
 
     def store_now(self, log: TaskLog) -> None:
+        if self.instant is not None:
+            while log._lines:
+                self.instant.append_now(entry := log._entry())
+                log._confirm(entry.last_seq)
+            return
         self._due[log] = None
         if not self._writer_called:
             self._call_writer()

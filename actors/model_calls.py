@@ -34,7 +34,7 @@ class ModelCalls:
         self._job = job
         self._respond = respond
         self._pace = pace
-        self._alarm = Alarm(asyncio.get_running_loop(), self._expire)
+        self._alarm = Alarm(job.timers, self._expire)
         self._caller: asyncio.Task[Any] | None = None
         self._expired = self._halted = False
         self._step = 0

@@ -16,6 +16,7 @@ from heeler.actors.tool_calls import ToolCalls
 from heeler.actors.toolbox import Station
 from heeler.actors.verdict import Failure
 from heeler.supervisors.actor import Actor
+from heeler.supervisors.timing import Alarm
 
 _LAST_STEP = Failure("last_step", "validation", "Not run: no tool may be called in the last step.")
 _CUT_SHORT = Failure("reply_cut_short", "validation", "Not run: the reply was cut off midway.")
@@ -44,6 +45,7 @@ class Planner(Actor):
         self._conversation = conversation
         self._model = ModelCalls(job, brief.respond, brief.model_pace)
         self._tools = ToolCalls(job, brief.stations, brief.model_pace)
+        self._cutoff = Alarm(job.timers, self._time_up)
         self._ending = False
 
     async def _converse(self) -> Ending:
@@ -86,9 +88,8 @@ class Planner(Actor):
         return Ending("completed", "model", "answered", "The model answered.", answer)
 
     async def on_start(self) -> None:
-        job = self._job
         self.spawn(self._work())
-        self.scope.call_later(job.budget.cutoff - job.clock(), self._time_up)
+        self._cutoff.set(self._job.budget.cutoff)
 
     async def on_receive(self, message: Ending) -> None:
         if not (message.after_calls and self._tools.busy):
@@ -120,5 +121,6 @@ class Planner(Actor):
     async def _end(self, ending: Ending) -> None:
         if not self._ending:
             self._ending = True
+            self._cutoff.close()
             self._model.halt(ending)
             await end_task(self._job, ending, self._tools, self._model.usage, self.scope)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import msgspec
 
@@ -64,6 +64,13 @@ class Store(Protocol):
         """Within this, the store holds nothing that a fork must not inherit, and callers wait."""
 
     async def aclose(self) -> None: ...
+
+
+@runtime_checkable
+class InstantStore(Store, Protocol):
+    """A store with nothing to wait for, so nothing to gain from a writer's grouping."""
+
+    def append_now(self, entry: Entry) -> None: ...
 
 
 async def read_events(store: Store, task_id: str, after: int) -> list[Event]:

@@ -68,6 +68,7 @@ class BaseTool:
     """What the model is told about a tool, and the rules for calling it."""
 
     signature: Signature
+    isolation: Isolation | None = None
     package = ""
 
     def __init__(self, name: str, effect: Effect, usual_kind: Kind, options: CallOptions) -> None:

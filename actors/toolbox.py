@@ -12,8 +12,9 @@ from heeler.actors.command import Command
 from heeler.actors.executor import Executor
 from heeler.actors.in_host import run_in_thread, run_on_loop
 from heeler.actors.in_program import run_command
-from heeler.actors.in_worker import ToolPool
+from heeler.actors.in_worker import run_in_worker
 from heeler.actors.tool import BaseTool, Pool, Tool
+from heeler.actors.tool_pool import ToolPool
 from heeler.actors.tries import Runner, Try
 from heeler.supervisors.address import Address
 from heeler.supervisors.child import Child
@@ -92,5 +93,5 @@ class Toolbox:
             return partial(run_command, tool)
         assert isinstance(tool, Tool)
         if tool.isolation == "process":
-            return partial(self._pools[tool.pool or _DEFAULT_POOL].run, tool)
+            return partial(run_in_worker, self._pools[tool.pool or _DEFAULT_POOL], tool)
         return partial(run_on_loop if tool.isolation == "loop" else run_in_thread, tool)

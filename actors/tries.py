@@ -3,7 +3,7 @@
 import asyncio
 import contextvars
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Any, Protocol
 
 import msgspec
 
@@ -16,7 +16,7 @@ from heeler.supervisors.address import Address
 from heeler.supervisors.processes.capture import Capture
 from heeler.supervisors.processes.keeper import guard
 from heeler.supervisors.scope import Leftover, Scope
-from heeler.supervisors.timing import Alarm, Clock
+from heeler.supervisors.timing import Alarm, Timers
 
 _NO_TICKET = Ticket("", "", 0, None, "")
 
@@ -41,8 +41,11 @@ class Invoke(msgspec.Struct, frozen=True):
     reply: Awaited
 
 
-Runner = Callable[["Try"], Awaitable[Value | Failure]]
-"""Runs the tool in its place, calling `Try.begin` just before the tool's own code starts."""
+class Runner(Protocol):
+    """Runs a tool in its place, calling `Try.begin` just before the tool's own code starts."""
+
+    def __call__(self, this: "Try", /) -> Awaitable[Value | Failure] | None:
+        """Work for the try's lead task, or None after arranging for a call of `Try.complete`."""
 
 
 class Site(msgspec.Struct, frozen=True):
@@ -53,8 +56,7 @@ class Site(msgspec.Struct, frozen=True):
     slots: asyncio.Semaphore | None
     keeper: Address
     owner: Scope
-    loop: asyncio.AbstractEventLoop
-    clock: Clock
+    timers: Timers
     running: dict[str, "Try"]
 
 
@@ -83,12 +85,8 @@ class Try:
     )
 
     def __init__(self, site: Site, invoke: Invoke) -> None:
-        self.tool, self.keeper, self.loop, self.clock = (
-            site.tool,
-            site.keeper,
-            site.loop,
-            site.clock,
-        )
+        self.tool, self.keeper = site.tool, site.keeper
+        self.loop, self.clock = site.timers.loop, site.timers.clock
         self.invoke = invoke
         self.due = invoke.horizon
         self.started = False
@@ -104,10 +102,31 @@ class Try:
         self._doubtful = False
         self._failure: Failure | None = None
         self._sweeper: asyncio.Task[None] | None = None
-        self._alarm = Alarm(site.loop, self._ring)
-        self.scope = Scope(site.loop, self._child_failed, site.tool.package)
+        self._alarm = Alarm(site.timers, self._ring)
+        self.scope = Scope(self.loop, self._child_failed, site.tool.package)
         self.scope.guard = self._guard
-        self.scope.lead = asyncio.Task(self._run(), loop=site.loop, context=invoke.variables)
+
+    def start(self) -> None:
+        site = self._site
+        site.running[self.invoke.call_id] = self
+        if site.slots is None and site.tool.isolation == "process":
+            site.runner(self)  # it only waits for a message, which takes no task
+        else:
+            work = self._run()
+            self.scope.lead = asyncio.Task(work, loop=self.loop, context=self.invoke.variables)
+
+    def complete(self, answer: Value | Failure) -> None:
+        """The tool has returned or failed. Whatever else is in the scope is stopped."""
+        failure = None
+        if isinstance(answer, Failure):
+            failure = answer
+        else:
+            self._value = answer
+        if self._sweeper is None and self.scope.empty:
+            self._failure = failure
+            self._finish([])
+        elif not self.scope.closed:
+            self.interrupt(failure)
 
     @property
     def stopping(self) -> bool:
@@ -117,17 +136,18 @@ class Try:
         """Called before waiting for a slot or a worker, which is not charged to the tool."""
         self._alarm.set(self.due)
 
-    def begin(self) -> None:
-        """Start the tool's own clock. Raises CancelledError if it is too late to start."""
+    def begin(self) -> bool:
+        """Start the tool's own clock, unless it is too late to start."""
         now = self.clock()
         if now >= self.due:
             self.interrupt(self.timeout())
         if self._sweeper is not None:
-            raise asyncio.CancelledError
+            return False
         if now + self.tool.timeout < self.due:
             self.due, self._layer = now + self.tool.timeout, "tool"
         self.started, self._began = True, now
         self._alarm.set(self.due)
+        return True
 
     def context(self, host: Host, scope: Scope | None) -> Context:
         ticket, deps = self.invoke.ticket or _NO_TICKET, self.invoke.deps
@@ -159,30 +179,25 @@ class Try:
 
     async def _run(self) -> None:
         self.scope.enter()
-        slots, failure = self._site.slots, None
+        answer: Value | Failure
         try:
-            if slots is not None:
+            if (slots := self._site.slots) is not None:
                 self.wait()
                 await slots.acquire()
                 self._slot = slots
-            answer = await self._site.runner(self)
-            if isinstance(answer, Failure):
-                failure = answer
-            else:
-                self._value = answer
-                self._doubtful = self.scope.lead is None or self.scope.lead.cancelling() > 0
+            if (work := self._site.runner(self)) is None:
+                self.scope.lead = None
+                return
+            answer = await work
+            self._doubtful = self.scope.lead is None or self.scope.lead.cancelling() > 0
         except asyncio.CancelledError:
-            failure = Failure("tool_error", "tool", f"{self.tool.name} was cancelled from within.")
+            answer = Failure("tool_error", "tool", f"{self.tool.name} was cancelled from within.")
         except (KeyboardInterrupt, GeneratorExit):
             raise
         except BaseException as error:
             self.check_on_time()
-            failure = failure_from(ChildFailed(error) if self.scope.at_work() else error)
-        if self._sweeper is None and self.scope.empty:
-            self._failure = failure
-            self._finish([])
-        elif not self.scope.closed:
-            self.interrupt(failure)
+            answer = failure_from(ChildFailed(error) if self.scope.at_work() else error)
+        self.complete(answer)
 
     def _ring(self) -> None:
         # One turn of the loop lets in a result that arrived while the loop was held up.

@@ -14,7 +14,7 @@ MAX_DEPTH = 100
 """Nesting in arguments and results."""
 
 
-class Value(msgspec.Struct, frozen=True, array_like=True, gc=False):
+class Value(msgspec.Struct, frozen=True, array_like=True, tag=True, gc=False):
     text: str
     is_json: bool = False
     lost: bool = False

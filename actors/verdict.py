@@ -15,7 +15,7 @@ _MAX_MESSAGE = 2_000
 _MAX_TRACE = 10_000
 
 
-class Failure(msgspec.Struct, frozen=True, array_like=True, gc=False):
+class Failure(msgspec.Struct, frozen=True, array_like=True, tag=True, gc=False):
     code: str
     stage: str
     message: str

@@ -15,7 +15,7 @@ from heeler.actors.requests import Progress, Request
 from heeler.actors.signature import Signature
 from heeler.actors.text import clean
 from heeler.actors.values import Value, encode_value
-from heeler.actors.verdict import ChildFailed, failure_from
+from heeler.actors.verdict import ChildFailed, Failure, failure_from
 from heeler.actors.worker_line import Line
 from heeler.actors.worker_messages import Done, Load, Loaded, Run
 from heeler.supervisors.adoption import adopting
@@ -105,7 +105,8 @@ class _ToolWorker:
 
     def _run(self, order: Run) -> Done:
         function, signature, is_async, package = self._tools[order.tool]
-        value = failure = ctx = None
+        answer: Value | Failure
+        ctx = None
         self._countdown.start(order.due)
         try:
             arguments = signature.bind(order.arguments)
@@ -114,18 +115,17 @@ class _ToolWorker:
                 self._ctx = arguments[signature.context] = ctx
             if is_async:
                 work = self._run_async(lambda: function(**arguments), ctx, package)
-                value = self._event_loop().run_until_complete(work)
+                answer = self._event_loop().run_until_complete(work)
             else:
-                returned = encode_value(function(**arguments))
+                answer = encode_value(function(**arguments))
                 self._strays.wait_for_threads(package)
-                value = returned
         except BaseException as error:
-            failure = failure_from(error)
+            answer = failure_from(error)
         if ctx is not None:
             self._close(ctx)
         left_work = self._abandoned or self._strays.found(package)
         self._countdown.clear()
-        return Done(value, failure, left_work)
+        return Done(answer, left_work)
 
     def _close(self, ctx: Context) -> None:
         if self._usual_sigterm is not None:

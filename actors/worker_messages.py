@@ -34,8 +34,7 @@ class Run(_Message, frozen=True):
 
 
 class Done(_Message, frozen=True):
-    value: Value | None
-    failure: Failure | None
+    answer: Value | Failure
     left_work: bool
     """Threads or processes of the call are still there, so the worker has to go."""
 

@@ -31,7 +31,7 @@ from heeler.stores import DEFAULT_STORE, open_store
 from heeler.supervisors.errors import Overloaded
 from heeler.supervisors.options import check_count, check_seconds, nearest
 from heeler.supervisors.static import Supervisor
-from heeler.supervisors.timing import clock_of, wake
+from heeler.supervisors.timing import wake
 from heeler.task import Task
 from heeler.tree import Tree
 
@@ -161,7 +161,6 @@ class Runtime:
         if self._loop is not None:
             raise RuntimeError("A Runtime is entered once. Build a new one.")
         self._loop = asyncio.get_running_loop()
-        self._clock = clock_of(self._loop)
         async with AsyncExitStack() as stack:
             self._journal = Journal(await open_store(self.store))
             stack.push_async_callback(self._journal.close)
@@ -172,6 +171,7 @@ class Runtime:
             }
             self._tree = Tree(self._journal, self._jobs, self._max_tasks)
             await stack.enter_async_context(self._tree.root)
+            self._timers = self._tree.root.timers
             stack.push_async_callback(self._tree.prepare_to_stop)
             await self._tree.add_tools(tool for each in self.agents.values() for tool in each.tools)
             for agent in self.agents.values():
@@ -245,7 +245,7 @@ class Runtime:
         if len(self._jobs) >= self._max_tasks:
             raise Overloaded(f"This runtime is at its limit of {self._max_tasks:,} tasks.")
         log = TaskLog(self._journal, new_task_id(), Heading(name, user, request[:200], time.time()))
-        return Job(log, limits, user, self.deps, self._clock, self._tree.blame, self._forget)
+        return Job(log, limits, user, self.deps, self._timers, self._tree.blame, self._forget)
 
     def _enter(self, job: Job, submitted: TaskSubmitted) -> None:
         job.log.add(submitted)

@@ -10,10 +10,10 @@ from typing import cast
 
 from heeler.actors.budget import milliseconds
 from heeler.actors.events import LoopBlocked
-from heeler.actors.in_worker import WORKER_MODULE
 from heeler.actors.job import Job
 from heeler.actors.journal import Journal, JournalWriter
 from heeler.actors.tool import BaseTool
+from heeler.actors.tool_pool import WORKER_MODULE
 from heeler.actors.toolbox import Toolbox
 from heeler.actors.watchdog import Beat, Stall, Watchdog
 from heeler.supervisors.child import Child

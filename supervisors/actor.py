@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from heeler.supervisors.address import Address, Exit
 from heeler.supervisors.scope import Scope
+from heeler.supervisors.timing import Timers
 
 if TYPE_CHECKING:
     from heeler.supervisors.incarnation import Incarnation
@@ -46,6 +47,11 @@ class Actor:
     def scope(self) -> Scope:
         """The registry of this instance's tasks, timers and processes."""
         return self._life.scope
+
+    @property
+    def timers(self) -> Timers:
+        """The cheap timers that the whole tree shares, to make an `Alarm` with."""
+        return self._life.address._mailbox.timers
 
     def stop(self) -> None:
         """Exit normally, after the message in hand."""

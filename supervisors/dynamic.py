@@ -36,7 +36,7 @@ class DynamicSupervisor(Supervision):
 
         Raises `Overloaded` at `max_children`. If this first start fails, the child is dropped.
         """
-        if not hasattr(self, "_loop") or self._life.ending:
+        if not hasattr(self, "_timers") or self._life.ending:
             raise ActorDeadError("This supervisor is not running.")
         self._check_new(spec)
         if len(self._slots) >= self._max_children:

@@ -14,7 +14,7 @@ from heeler.supervisors.mailbox import Envelope
 from heeler.supervisors.origins import package_of
 from heeler.supervisors.scope import Leftover, Scope
 from heeler.supervisors.threads import build_actor
-from heeler.supervisors.timing import GRACE, Alarm, clock_of, wake
+from heeler.supervisors.timing import GRACE, Alarm, wake
 
 logger = logging.getLogger("heeler")
 
@@ -59,7 +59,7 @@ class Incarnation:
         self.busy_since = inf
         self._on_exit: Callable[[Incarnation], None] | None = on_exit
         self._loop = loop = address._mailbox.loop
-        self._clock = clock_of(loop)
+        self._clock = address._mailbox.timers.clock
         self._ending = False
         self._stop_by = inf
         self._alarm: Alarm | None = None
@@ -144,6 +144,9 @@ class Incarnation:
             self._note_failure(error)
         if self.error is not None and self.actor is not None:
             await self._report_failure(self.actor, self.error)
+        elif self.scope.empty and self._sweeper is None and (lead := self.scope.lead):
+            lead.remove_done_callback(self._sweep)  # nothing to sweep, and it saves a turn
+            self._finish()
 
     async def _serve(self, actor: Actor) -> None:
         mailbox = self.address._mailbox
@@ -220,7 +223,7 @@ class Incarnation:
         if self.actor is not None and self.actor._bounds_itself:
             return
         if self._alarm is None:
-            self._alarm = Alarm(self._loop, self._ring)
+            self._alarm = Alarm(self.address._mailbox.timers, self._ring)
         self._limit = limit
         self._alarm.set(when)
 

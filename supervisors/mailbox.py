@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from heeler.supervisors.errors import ActorDeadError
-from heeler.supervisors.timing import wake
+from heeler.supervisors.timing import Timers, wake
 
 
 class DeadLetter(msgspec.Struct, frozen=True):
@@ -39,17 +39,19 @@ class Mailbox:
         "room",
         "senders",
         "thread",
+        "timers",
     )
 
     def __init__(
         self,
         owner: str,
         capacity: int,
-        loop: asyncio.AbstractEventLoop,
+        timers: Timers,
         on_dead_letter: Callable[[DeadLetter], object],
     ) -> None:
         self.owner = owner
-        self.loop = loop
+        self.timers = timers
+        self.loop = timers.loop
         self.thread = get_ident()
         self.queue: deque[Any] = deque()
         self.capacity = capacity

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from types import TracebackType
 from typing import Self, TypedDict
 
@@ -17,7 +17,7 @@ from heeler.supervisors.mailbox import DeadLetter, Mailbox
 from heeler.supervisors.options import nearest
 from heeler.supervisors.restarts import RestartBudget
 from heeler.supervisors.slot import Slot
-from heeler.supervisors.timing import clock_of
+from heeler.supervisors.timing import Timers
 
 logger = logging.getLogger("heeler")
 
@@ -97,8 +97,8 @@ class Supervision(Actor):
             life.kill(ActorKilled(f"Actor {child!r} was killed."))
 
     async def on_start(self) -> None:
-        self._loop = asyncio.get_running_loop()
-        self._clock = clock_of(self._loop)
+        self._timers = self.timers
+        self._clock = self._timers.clock
 
     async def on_stop(self) -> None:
         await self._stop_children()
@@ -122,8 +122,9 @@ class Supervision(Actor):
             raise RuntimeError("A supervisor runs once. Build a new one.")
         loop = asyncio.get_running_loop()
         spec = Child("root", lambda: self)
-        address = Address(Mailbox(spec.id, spec.mailbox, loop, self._on_dead_letter))
         with ExitStack() as hooks:
+            timers = hooks.enter_context(closing(Timers(loop)))
+            address = Address(Mailbox(spec.id, spec.mailbox, timers, self._on_dead_letter))
             hooks.enter_context(adopting(loop))
             life = Slot(spec, address, self._root_exited).start(0.0)
             try:
@@ -170,7 +171,7 @@ class Supervision(Actor):
         raise NotImplementedError
 
     def _new_address(self, spec: Child) -> Address:
-        return Address(Mailbox(spec.id, spec.mailbox, self._loop, self._on_dead_letter))
+        return Address(Mailbox(spec.id, spec.mailbox, self._timers, self._on_dead_letter))
 
     def _slot(self, child: str) -> Slot:
         if child not in self._slots:

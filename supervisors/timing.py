@@ -4,6 +4,8 @@ import asyncio
 import random
 import time
 from collections.abc import Callable, Collection
+from heapq import heapify, heappop, heappush
+from itertools import count
 from math import inf
 from typing import Any, TypeVar
 
@@ -61,15 +63,68 @@ async def wait_until(when: float, futures: Collection[asyncio.Future[Any]]) -> N
         await asyncio.wait(pending, timeout=None if left == inf else max(left, 0))
 
 
+class _Timer(list[Any]):
+    """[when, order, callback]: a list, so that the heap compares it without calling Python."""
+
+    __slots__ = ()
+
+    def cancel(self) -> None:
+        self[2] = None
+
+
+class Timers:
+    """Many timers behind one of the loop's, at a fraction of the cost of each having its own."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.loop = loop
+        self.clock = clock_of(loop)
+        self._heap: list[_Timer] = []
+        self._order = count()
+        self._tidy_at = 0
+        self._due = inf
+        self._alarm = Alarm(loop, self._fire)
+
+    def call_at(self, when: float, callback: Callable[[], object]) -> _Timer:
+        if len(self._heap) >= self._tidy_at:
+            self._heap = [timer for timer in self._heap if timer[2] is not None]
+            heapify(self._heap)
+            self._tidy_at = 2 * len(self._heap) + 64
+        timer = _Timer((when, next(self._order), callback))
+        heappush(self._heap, timer)
+        if when < self._alarm.when:
+            self._due = when
+            self._alarm.set(when)
+        return timer
+
+    def close(self) -> None:
+        self._alarm.close()
+
+    def _fire(self) -> None:
+        now = max(self.clock(), self._due)  # the loop may fire a shade early
+        while self._heap and (self._heap[0][0] <= now or self._heap[0][2] is None):
+            if (timer := heappop(self._heap))[2] is not None:
+                self.loop.call_soon(_run_unless_cancelled, timer)
+        if self._heap:
+            self._due = self._heap[0][0]
+            self._alarm.set(self._due)
+
+
+def _run_unless_cancelled(timer: _Timer) -> None:
+    if timer[2] is not None:
+        timer[2]()
+
+
 class Alarm:
     """A timer for deadlines that seldom fire: moving it later or clearing it costs nothing."""
 
-    __slots__ = ("_armed_for", "_handle", "_loop", "_ring", "when")
+    __slots__ = ("_armed_for", "_handle", "_ring", "_timers", "when")
 
-    def __init__(self, loop: asyncio.AbstractEventLoop, ring: Callable[[], object]) -> None:
-        self._loop = loop
+    def __init__(
+        self, timers: asyncio.AbstractEventLoop | Timers, ring: Callable[[], object]
+    ) -> None:
+        self._timers = timers
         self._ring: Callable[[], object] | None = ring
-        self._handle: asyncio.TimerHandle | None = None
+        self._handle: asyncio.TimerHandle | _Timer | None = None
         self._armed_for = inf
         self.when = inf
 
@@ -79,7 +134,7 @@ class Alarm:
             if self._handle is not None:
                 self._handle.cancel()
             self._armed_for = when
-            self._handle = self._loop.call_at(when, self._check)
+            self._handle = self._timers.call_at(when, self._check)
 
     def close(self) -> None:
         if self._handle is not None:

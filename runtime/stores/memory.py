@@ -20,18 +20,21 @@ class MemoryStore:
 
     async def append(self, entries: Sequence[Entry]) -> None:
         for entry in entries:
-            log = self._logs.get(entry.task_id, ())
-            was_finished = bool(log) and log[-1].ended_at is not None
-            log = log if isinstance(log, list) else list(log)
-            if log and log[-1].first_seq == entry.first_seq:
-                log.pop()
-            if not log and entry.first_seq > 1:
-                continue  # a late note on a task that has been forgotten
-            log.append(entry)
-            # The garbage collector has to visit a list for ever, but not a tuple of these.
-            self._logs[entry.task_id] = log if entry.ended_at is None else tuple(log)
-            if entry.ended_at is not None and not was_finished:
-                self._retire(entry.task_id, sum([len(each.lines) for each in log]))
+            self.append_now(entry)
+
+    def append_now(self, entry: Entry) -> None:
+        log = self._logs.get(entry.task_id)
+        if log is None and entry.first_seq > 1:
+            return  # a late note on a task that has been forgotten
+        was_finished = log is not None and log[-1].ended_at is not None
+        log = log if isinstance(log, list) else list(log or ())
+        if log and log[-1].first_seq == entry.first_seq:
+            log.pop()
+        log.append(entry)
+        # The garbage collector has to visit a list for ever, but not a tuple of these.
+        self._logs[entry.task_id] = log if entry.ended_at is None else tuple(log)
+        if entry.ended_at is not None and not was_finished:
+            self._retire(entry.task_id, sum([len(each.lines) for each in log]))
 
     async def read(self, task_id: str, after: int) -> list[bytes]:
         log = self._logs.get(task_id, ())

@@ -21,15 +21,14 @@ class Capture:
         self._loop = asyncio.get_running_loop()
         self._loop.add_reader(fd, self._read)
 
-    def __bool__(self) -> bool:
-        return bool(self._head)
-
     def text(self) -> str:
         gap = f"\n[... {self._dropped:,} bytes dropped ...]\n" if self._dropped else ""
         return (self._head + gap.encode() + self._tail).decode(errors="replace")
 
     def take(self) -> str:
         """The text so far. What comes next starts a new one."""
+        if not self._head:
+            return ""
         self._read()
         text = self.text()
         self._head.clear()

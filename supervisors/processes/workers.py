@@ -5,9 +5,9 @@ import logging
 import os
 import socket
 import sys
-from collections import OrderedDict, deque
+from collections import deque
 from collections.abc import Awaitable, Callable
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import msgspec
 
@@ -34,6 +34,8 @@ class Worker:
         self.loads = 0
         """How much of its owner's code it has been sent."""
         self.idle_since = 0.0
+        self.listener: Callable[[Any], None] | None = None
+        """While set, it gets each message in place of `receive`, and at last a `ProcessEnded`."""
         self._loop = asyncio.get_running_loop()
         self._inbox: deque[Any] = deque()
         self._arrival: asyncio.Future[None] | None = None
@@ -80,8 +82,11 @@ class Worker:
         return self._inbox.popleft()
 
     def _deliver(self, message: object) -> None:
-        self._inbox.append(message)
-        wake(self._arrival)
+        if self.listener is not None:
+            self.listener(message)
+        else:
+            self._inbox.append(message)
+            wake(self._arrival)
 
     def _broken(self, garbage: ValueError | None) -> None:
         if garbage is not None:
@@ -90,7 +95,35 @@ class Worker:
     def _ended(self) -> None:
         self._link.drain()
         self._link.close()
+        listener, self.listener = self.listener, None
+        if listener is not None:
+            listener(ProcessEnded(self.process))
         wake(self._arrival)
+
+
+class Borrower(Protocol):
+    @property
+    def waiting(self) -> bool: ...
+
+    def take(self, worker: Worker) -> None:
+        """Give it back with `release`, or stop its process."""
+
+    def refuse(self, error: Exception) -> None: ...
+
+
+class _Acquiring:
+    def __init__(self) -> None:
+        self.worker: asyncio.Future[Worker] = asyncio.get_running_loop().create_future()
+
+    @property
+    def waiting(self) -> bool:
+        return not self.worker.done()
+
+    def take(self, worker: Worker) -> None:
+        self.worker.set_result(worker)
+
+    def refuse(self, error: Exception) -> None:
+        self.worker.set_exception(error)
 
 
 class WorkerPool:
@@ -117,36 +150,35 @@ class WorkerPool:
         self._clock = clock_of(self._loop)
         self._scope = Scope(self._loop, lambda error: logger.error("Pool failed", exc_info=error))
         self._idle: list[Worker] = []
-        self._waiters: OrderedDict[asyncio.Future[Worker], None] = OrderedDict()
+        self._waiters: deque[Borrower] = deque()
         self._alive = 0
         self._starting = 0
         self._closing = False
         self._trim_alarm = Alarm(self._loop, self._trim)
 
-    def take(self) -> Worker | None:
-        """An idle worker, if there is one. Give it back with `release`, or stop its process."""
-        if not self._idle:
-            return None
-        worker = self._idle.pop()
+    def lend(self, borrower: Borrower) -> bool:
+        """Give a borrower the next free worker. Returns False if it has to wait for that."""
+        if self._closing:
+            borrower.refuse(ScopeClosed())
+            return True
+        worker = self._idle.pop() if self._idle else None
+        if worker is not None:
+            borrower.take(worker)
+        else:
+            while self._waiters and not self._waiters[0].waiting:
+                self._waiters.popleft()
+            self._waiters.append(borrower)
         if not self._idle:
             self._top_up()
-        return worker
+        return worker is not None
 
     async def acquire(self) -> Worker:
-        """As `take`, waiting if need be."""
-        if worker := self.take():
-            return worker
-        if self._closing:
-            raise ScopeClosed
-        waiter: asyncio.Future[Worker] = self._loop.create_future()
-        self._waiters[waiter] = None
-        self._top_up()
+        self.lend(borrower := _Acquiring())
         try:
-            return await waiter
+            return await borrower.worker
         except asyncio.CancelledError:
-            self._waiters.pop(waiter, None)
-            if not waiter.cancelled() and waiter.exception() is None:
-                self._offer(waiter.result())
+            if not borrower.worker.cancelled() and borrower.worker.exception() is None:
+                self._offer(borrower.worker.result())
             raise
 
     def release(self, worker: Worker) -> None:
@@ -164,13 +196,12 @@ class WorkerPool:
         self._closing = True
         self._trim_alarm.close()
         while waiter := self._next_waiter():
-            waiter.set_exception(ScopeClosed())
+            waiter.refuse(ScopeClosed())
         await self._scope.close(GRACE)
 
-    def _next_waiter(self) -> asyncio.Future[Worker] | None:
+    def _next_waiter(self) -> Borrower | None:
         while self._waiters:
-            waiter, _ = self._waiters.popitem(last=False)
-            if not waiter.done():
+            if (waiter := self._waiters.popleft()).waiting:
                 return waiter
         return None
 
@@ -178,7 +209,7 @@ class WorkerPool:
         if worker.process.ended.done():
             return
         if self._waiters and (waiter := self._next_waiter()):
-            waiter.set_result(worker)
+            waiter.take(worker)
             return
         worker.idle_since = self._clock()
         self._idle.append(worker)
@@ -201,7 +232,7 @@ class WorkerPool:
             # Each failure is paid for by one waiter, so a broken start cannot loop.
             self._starting -= 1
             if waiter := self._next_waiter():
-                waiter.set_exception(error)
+                waiter.refuse(error)
             self._top_up(spare=0)
             return
         self._starting -= 1

@@ -204,13 +204,15 @@ async def test_on_a_full_disk_no_effect_starts_and_the_log_is_whole_once_there_i
 
 @pytest.mark.looptime
 async def test_a_stalled_store_makes_a_task_late_and_that_is_recorded(monkeypatch):
-    append = MemoryStore.append
+    class SlowStore(MemoryStore):
+        append_now = None
 
-    async def slow(store, entries):
-        await asyncio.sleep(7 if entries[0].ended_at else 0)
-        await append(store, entries)
+        async def append(self, entries):
+            await asyncio.sleep(7 if entries[0].ended_at else 0)
+            for each in entries:
+                MemoryStore.append_now(self, each)
 
-    monkeypatch.setattr(MemoryStore, "append", slow)
+    monkeypatch.setattr("heeler.stores.memory.MemoryStore", SlowStore)
     agent = scripted(["done"], deadline=5)
     async with Runtime([agent], store=":memory:") as runtime:
         result = await runtime.run(agent, "go")
