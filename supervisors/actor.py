@@ -86,3 +86,6 @@ class Actor:
         first, the ask fails once its scope is closed.
         """
         return self._life.take_reply()
+
+    def _hurry(self) -> None:
+        """A stop has been asked for while a hook is running."""

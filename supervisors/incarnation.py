@@ -101,6 +101,8 @@ class Incarnation:
             self.address._mailbox.wake_reader()
         else:
             self._bound("shutdown", self._stop_by)
+            if self.actor is not None:
+                self.actor._hurry()
 
     def kill(self, cause: BaseException) -> None:
         """Cancel the actor. If it is still running after the grace, it is abandoned."""
@@ -196,7 +198,7 @@ class Incarnation:
     def _fail_ask(self, reply: asyncio.Future[Any] | None) -> None:
         if reply is not None and not reply.done():
             cause = self.error
-            if not isinstance(cause, Exception):
+            if not isinstance(cause, Exception) or isinstance(cause, StopIteration):
                 cause = ActorDeadError(f"Actor {self.spec.id!r} ended without answering.")
                 cause.__cause__ = self.error
             reply.set_exception(cause)
@@ -267,6 +269,7 @@ class Incarnation:
         for reply in self._deferred or ():
             self._fail_ask(reply)
         self.address._mailbox.reader = None
+        self.address._mailbox.drop_notices()
         on_exit, self._on_exit, self.actor = self._on_exit, None, None
         if on_exit is not None:
             on_exit(self)

@@ -78,6 +78,12 @@ class Mailbox:
             self.notices += 1
             self.wake_reader()
 
+    def drop_notices(self) -> None:
+        """They were for one instance, and mean nothing to the next."""
+        while self.notices:
+            self.queue.popleft()
+            self.notices -= 1
+
     def put_from_thread(self, message: object) -> None:
         self.queue.append(message)
         # The mailbox may close between the sender's check and this append.

@@ -17,6 +17,9 @@ CONFIRM = 5.0
 
 _current: ContextVar["Scope | None"] = ContextVar("heeler_scope", default=None)
 
+no_detaching = ""
+"""Set where nothing can outlive a call, to the reason why."""
+
 
 class ScopeClosed(RuntimeError):
     """Work that has been stopped tried to start more."""
@@ -57,6 +60,7 @@ class Scope:
         "_on_error",
         "_tasks",
         "_timers",
+        "cleaning_up",
         "closed",
         "guard",
         "lead",
@@ -80,6 +84,8 @@ class Scope:
         """Counts as user code even when it is installed as a library."""
         self.guard: Callable[[int], Coroutine[Any, Any, None]] | None = None
         """Runs for as long as an adopted subprocess does, to have it killed if the host dies."""
+        self.cleaning_up = False
+        """The lead has done its work and is cleaning up, so it gets the grace uncancelled."""
         self.closed = False
 
     @property
@@ -164,6 +170,24 @@ class Scope:
         threads = (end for end, member in (self._members or {}).items() if member.kind == "thread")
         return [work for work in (*(self._tasks or ()), *threads) if not work.done()]
 
+    @property
+    def active(self) -> bool:
+        """Whether closing now would cut something off."""
+        members = (self._members or {}).values()
+        # An adopted subprocess is slow to report its end, but can be asked.
+        return bool(self.at_work()) or any(
+            getattr(member, "running", not member.ended.done()) for member in members
+        )
+
+    async def cancel_tasks(self, until: float) -> None:
+        """Cancel all but the lead, and those that they start meanwhile."""
+        while tasks := [task for task in self._tasks or () if not task.done()]:
+            for task in tasks:
+                task.cancel()
+            await wait_until(until, tasks)
+            if not all(task.done() for task in tasks) or clock_of(self._loop)() >= until:
+                return
+
     async def close(self, grace: float, *, by: float | None = None) -> list[Leftover]:
         """Stop everything, and return what would not stop. Never waits past `by`.
 
@@ -177,18 +201,13 @@ class Scope:
         for member in told:
             member.stop(grace)
         lead = [self.lead] if self.lead and self.lead is not asyncio.current_task() else []
-        for task in lead:
-            task.cancel()
+        if lead and not self.cleaning_up:
+            lead[0].cancel()
         await wait_until(min(began + grace, by), lead)
 
         # If the lead used up the grace, the rest still need a moment to see their cancellation.
         until = min(max(began + grace, clock() + grace / 4), by)
-        while tasks := [task for task in self._tasks or () if not task.done()]:
-            for task in tasks:
-                task.cancel()
-            await wait_until(until, tasks)
-            if clock() >= until or not any(task.done() for task in tasks):
-                break
+        await self.cancel_tasks(until)
 
         self.seal()
         members = list((self._members or {}).values())
@@ -247,6 +266,8 @@ def owning_scope() -> Scope | None:
 @contextmanager
 def detached() -> Iterator[None]:
     """Tasks and processes started inside this block outlive the call or actor that starts them."""
+    if why := no_detaching:
+        raise RuntimeError(why)
     token = _current.set(None)
     try:
         yield

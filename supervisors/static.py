@@ -26,6 +26,7 @@ class _Restart(msgspec.Struct, frozen=True):
 
 
 class _Change(msgspec.Struct, frozen=True):
+    supervisor: "Supervisor"
     apply: Callable[[], Awaitable[None]]
 
 
@@ -117,7 +118,9 @@ class Supervisor(Supervision):
                 await self._handle_exit(slot, life)
             case _Restart():
                 await self._start_group(message)
-            case _Change(apply):
+            case _Change(supervisor) if supervisor is not self:
+                return ActorDeadError("This supervisor has been replaced.")
+            case _Change(_, apply):
                 try:
                     await apply()
                 except (KeyError, TypeError, ValueError, StartFailed) as mistake:
@@ -132,7 +135,7 @@ class Supervisor(Supervision):
         """Make a change between restarts, never during one."""
         if not hasattr(self, "_life"):
             raise ActorDeadError("This supervisor has not been started.")
-        if mistake := await self.address.ask(_Change(apply)):
+        if mistake := await self.address.ask(_Change(self, apply)):
             raise mistake
 
     async def _handle_exit(self, slot: Slot, life: Incarnation) -> None:
@@ -167,7 +170,7 @@ class Supervisor(Supervision):
         for slot in restart.slots:
             if slot.pending is restart and not self._life.ending:
                 life = await self._start(slot)
-                if not life.ready:
+                if not life.ready and not self._life.ending:
                     self._log_failure(life)
                     await self._restart(slot, life)
                     return
@@ -195,6 +198,11 @@ class Supervisor(Supervision):
     async def _stop_children(self) -> None:
         for slot in reversed(self._slots.values()):
             await self._stop(slot)
+
+    def _hurry(self) -> None:
+        for slot in self._slots.values():
+            if slot.life is not None and slot.state == "starting":
+                slot.life.stop()
 
     def _place(self, spec: Child) -> Slot:
         if spec.id not in self._addresses:

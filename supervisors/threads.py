@@ -2,7 +2,8 @@
 
 import asyncio
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, Literal
 
@@ -86,35 +87,49 @@ class _ActorThread:
         self.ref.stop(block=False)
 
 
+@contextmanager
+def _only_exceptions() -> Iterator[None]:
+    """On any other `BaseException`, such as SystemExit, pykka stops every actor in the program."""
+    try:
+        yield
+    except Exception:
+        raise
+    except BaseException as error:
+        raise RuntimeError(f"The actor raised {error!r}") from error
+
+
+@contextmanager
+def _ending_on_error(stand_in: _StandIn) -> Iterator[None]:
+    """For the hooks whose errors pykka does not pass to `on_failure`."""
+    try:
+        with _only_exceptions():
+            yield
+    except Exception as error:
+        stand_in.report(stand_in.thread_ended, error)
+        raise
+
+
 def _with_reports(base: Any, stand_in: _StandIn) -> Any:
     class Reporting(base):  # type: ignore[misc]
         use_daemon_thread = True  # an abandoned thread must not keep the program from exiting
 
         def on_start(self) -> None:
             threading.current_thread().name = f"heeler-{stand_in.address.id}"
-            try:
+            with _ending_on_error(stand_in):
                 super().on_start()
-            except Exception as error:
-                stand_in.report(stand_in.thread_ended, error)
-                raise
             stand_in.report(resolve, stand_in._started, None)
 
         def on_receive(self, message: Any) -> Any:
             delivered = isinstance(message, _Delivery)
-            try:
+            with _only_exceptions():
                 value = super().on_receive(message.message if delivered else message)
-            except SystemExit as error:  # pykka would stop every actor in the program
-                raise RuntimeError(f"{base.__name__} called sys.exit()") from error
             if delivered:
                 stand_in.report(resolve, message.answer, value)
             return value
 
         def on_stop(self) -> None:
-            try:
+            with _ending_on_error(stand_in):
                 super().on_stop()
-            except Exception as error:
-                stand_in.report(stand_in.thread_ended, error)
-                raise
             stand_in.report(stand_in.thread_ended, None)
 
         def on_failure(self, kind: Any, error: BaseException | None, traceback: Any) -> None:

@@ -43,6 +43,8 @@ def describe_program(
 ) -> Launch:
     """`env` adds to a clean environment: the host's API keys are not passed on."""
     check_argv(argv)
+    if not isinstance(stdin, (str, bytes, type(None))):
+        raise TypeError(f"input must be text or bytes; got a {type(stdin).__name__}.")
     data = stdin.encode() if isinstance(stdin, str) else stdin
     check_count("The input's size", len(data or b""), least=0, most=_MAX_STDIN)
     variables = {name: os.environ[name] for name in _INHERITED if name in os.environ}

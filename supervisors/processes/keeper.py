@@ -8,6 +8,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from math import inf
 
 import msgspec
 
@@ -63,6 +64,9 @@ class KeeperLink:
         self._dead: asyncio.Future[None] = self._loop.create_future()
         self._exit = system.watch_exit(self.pid)
         self._loop.add_reader(self._exit, self._died)
+        self._answered = self._pong = self._loop.create_future()
+        self._socket.send(REQUEST.pack(PING, 0), socket.MSG_NOSIGNAL)
+        self._loop.add_reader(self._socket.fileno(), self._hear)
 
     @property
     def usable(self) -> bool:
@@ -113,20 +117,20 @@ class KeeperLink:
             except OSError:
                 pass  # harmless: the keeper can tell when an id has passed to another process
 
+    async def booted(self) -> None:
+        """Return once the keeper is reading requests, or has died."""
+        await wait_until(inf, [self._answered])
+
     async def answers_within(self, seconds: float) -> bool:
         """Whether the keeper replies to a ping."""
+        self._pong = self._loop.create_future()
         try:
             async with asyncio.timeout(seconds):
                 await self._request(PING)
-                return bool(await self._loop.sock_recv(self._socket, 64))
-        except TimeoutError:
-            # If it is our own loop that was held up, the answer is waiting.
-            try:
-                return bool(self._socket.recv(64))
-            except OSError:
-                return False
-        except OSError:
-            return False
+                await asyncio.wait([self._pong])
+        except (TimeoutError, KeeperLost):
+            pass  # if it is our own loop that was held up, the answer has just been read
+        return self._pong.done()
 
     def kill(self) -> None:
         self._keeper.kill()
@@ -166,11 +170,24 @@ class KeeperLink:
                     break
         raise KeeperLost("The keeper process has ended.")
 
+    def _hear(self) -> None:
+        try:
+            heard = self._socket.recv(64)
+        except OSError:
+            heard = b""
+        if heard:
+            wake(self._answered)
+            wake(self._pong)
+        else:
+            self._loop.remove_reader(self._socket.fileno())
+
     def _died(self) -> None:
         if self._dead.done():
             return
         self._loop.remove_reader(self._exit)
+        self._loop.remove_reader(self._socket.fileno())
         os.close(self._exit)
+        wake(self._answered)
         status = self._keeper.wait()
         wake(self._dead)
         if not self._closing:

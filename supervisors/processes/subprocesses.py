@@ -44,6 +44,7 @@ class _Adopted:
         self._loop = asyncio.get_running_loop()
         self._clock = clock_of(self._loop)
         self._pid: int | None = None
+        self._session: Session | None = None
         self._kill_at = inf
         self._stopping: asyncio.Future[None] = self._loop.create_future()
         # In a task of its own, so that we learn the pid even if the caller is cancelled.
@@ -52,6 +53,10 @@ class _Adopted:
 
     def __str__(self) -> str:
         return f"subprocess {self._pid} is not confirmed dead"
+
+    @property
+    def running(self) -> bool:
+        return bool(self._session.members()) if self._session else not self.ended.done()
 
     def stop(self, grace: float) -> None:
         self._kill_at = min(self._kill_at, self._clock() + grace)
@@ -66,7 +71,7 @@ class _Adopted:
         except Exception:
             return  # the caller has it
         self._pid = pid = transport.get_pid()
-        session = Session(pid)
+        session = self._session = Session(pid)
         guard = asyncio.Task(guarding(pid), loop=self._loop) if guarding else None
         try:
             # Nothing tells us when a session is empty. It is looked at now and then, so that a

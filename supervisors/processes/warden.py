@@ -114,10 +114,11 @@ class Warden:
         if self._cause == "memory":
             self._grace = 0.0  # it may be growing fast
         self._reap()
-        signalled = set(self._tree())
+        tree = self._tree()  # parents first: a shell that outlived its child would go on
+        signalled = set(tree)
         # Without a subreaper, the group is the only handle on orphans.
         group = [] if system.ADOPTS_ORPHANS else [-self._first]
-        system.send([*signalled, *group], signal.SIGTERM, signal.SIGCONT)
+        system.send([*tree, *group], signal.SIGTERM, signal.SIGCONT)
         while self._reap():
             # Processes born during the grace may be part of a clean-up, so they are left alone.
             if time.monotonic() < began + self._grace:

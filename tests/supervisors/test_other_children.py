@@ -11,7 +11,7 @@ import psutil
 import pykka
 import pytest
 
-from heeler import Child, DeadlineExceeded, GaveUp, Program, StartFailed, Supervisor
+from heeler import ActorDeadError, Child, DeadlineExceeded, GaveUp, Program, StartFailed, Supervisor
 from tests.support import faulty
 from tests.support.puppet import Boom, crash, states
 from tests.support.waiting import PATIENCE, existing, forever, pids_in, until
@@ -104,6 +104,15 @@ async def test_rule_24_a_pykka_actor_is_asked_restarted_and_stopped_like_any_oth
         assert await legacy.ask(7) == 7
     assert log == ["start", "fail Boom", "start", "stop", "start", "stop"]
     assert pykka.ActorRegistry.get_all() == []
+
+
+@pytest.mark.parametrize("action", [lambda _: next(iter([])), lambda _: sys.exit()])
+async def test_rule_24_odd_errors_of_a_pykka_actor_fail_only_that_actor(action):
+    async with Supervisor([Child(name, partial(Legacy, [])) for name in "ab"]) as tree:
+        await tree["b"].ask(1)
+        with pytest.raises((ActorDeadError, RuntimeError)):
+            await tree["a"].ask(action)
+        assert [await tree[name].ask(1) for name in "ab"] == [1, 2]
 
 
 async def test_rule_24_a_pykka_actor_that_hangs_is_abandoned_and_replaced():

@@ -167,3 +167,33 @@ async def test_killing_a_supervisor_takes_its_children_along(stage):
         await settle()
         assert stage.log == ["fail b", "fail a", "start a", "start b"]
         assert isinstance(tree.children()[0].last_error, ActorKilled)
+
+
+async def test_a_stop_during_a_restart_takes_the_shutdown_time_and_not_the_startup_time(stage):
+    stage.on("start a", None, hang)
+    async with Supervisor([stage.child("a", shutdown=2)], max_restarts=1) as tree:
+        tree["a"].tell(crash)
+        await settle()
+        began = now()
+    assert now() - began == pytest.approx(2)
+
+
+async def test_a_replaced_supervisor_takes_no_more_children(stage):
+    async with Supervisor([Child("inner", partial(Supervisor, []))]) as tree:
+        replaced = tree.subtree("inner")
+        await tree.restart_child("inner")
+        with pytest.raises(ActorDeadError):
+            await replaced.add_child(stage.child("orphan"))
+    assert stage.log == []
+
+
+async def test_rule_22_a_timer_that_has_fired_does_not_reach_the_replacement(stage):
+    async def set_timer_and_crash(puppet):
+        puppet.tell_later(1, "tick")
+        await asyncio.sleep(2)
+        raise Boom
+
+    async with Supervisor(stage.children("a")) as tree:
+        tree["a"].tell(set_timer_and_crash)
+        await tree["a"].ask("next")
+    assert stage.handled == ["next"]
