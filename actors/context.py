@@ -55,7 +55,7 @@ class Host(Protocol):
     """The way to the runtime from where a tool runs."""
 
     def ask(self, request: Request, then: Callable[[Any], Any]) -> Any:
-        """`then(answer)`: as a coroutine for an async tool, and after blocking for a plain one."""
+        """`then(answer)`: as a coroutine on the tool's loop, and after blocking anywhere else."""
 
     def report(self, progress: Progress) -> None: ...
 
@@ -240,7 +240,7 @@ class Context:
                 if inspect.isawaitable(cleaning := self._deferred.pop()()):
                     await cleaning
             except asyncio.CancelledError:
-                pass  # the call has been stopped, and the remaining ones get the grace
+                pass  # the grace has run out, but the remaining ones are still owed their turn
             except Exception:
                 logger.exception("A deferred clean-up of call %s failed", self.key)
 

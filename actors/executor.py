@@ -16,32 +16,46 @@ class Abort(msgspec.Struct, frozen=True):
 
     call_id: str
     why: Failure
+    unless_started: bool = False
 
 
 class Executor(Actor):
     """Starts each try in a scope of its own, and never waits for one."""
 
     def __init__(
-        self, tool: BaseTool, runner: Runner, keeper: Address, running: dict[str, Try]
+        self,
+        tool: BaseTool,
+        runner: Runner,
+        keeper: Address,
+        slots: asyncio.Semaphore | None,
+        running: dict[str, Try],
     ) -> None:
-        """`running` is kept up to date, for the watchdog to read while the loop is blocked."""
+        """`slots` outlast this instance, as abandoned work may. `running` is kept up to date, for
+        the watchdog to read while the loop is blocked."""
         self._tool = tool
         self._runner = runner
         self._keeper = keeper
+        self._slots = slots
         self._running = running
 
     async def on_start(self) -> None:
-        tool = self._tool
-        slots = asyncio.Semaphore(tool.concurrency) if tool.concurrency else None
         self._site = Site(
-            tool, self._runner, slots, self._keeper, self.scope, self.timers, self._running
+            self._tool,
+            self._runner,
+            self._slots,
+            self._keeper,
+            self.scope,
+            self.timers,
+            self._running,
         )
 
     async def on_receive(self, message: Invoke | Abort) -> None:
         if isinstance(message, Invoke):
             if message.reply.accept():
                 Try(self._site, message).start()
-        elif running := self._running.get(message.call_id):
+        elif (running := self._running.get(message.call_id)) and not (
+            message.unless_started and running.started
+        ):
             running.interrupt(message.why)
 
     async def on_stop(self) -> None:

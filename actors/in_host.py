@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable
 from typing import Any, Literal
 
+from heeler.actors.async_body import run_body
 from heeler.actors.context import Context
 from heeler.actors.requests import Answer, Progress, Request
 from heeler.actors.serving import report, serve
@@ -23,23 +24,17 @@ async def run_on_loop(tool: Tool[..., Any], this: Try) -> Value | Failure:
         return this.timeout()
     ctx = None
     if tool.signature.context:
-        ctx = arguments[tool.signature.context] = this.context(_FromLoop(this), this.scope)
-    try:
-        value = encode_value(await tool.function(**arguments))
-        if not this.scope.empty:
-            await this.scope.join()
-        this.check_on_time()
-        return value
-    finally:
-        if ctx is not None and ctx._deferred:
-            await ctx._unwind_async()
+        ctx = arguments[tool.signature.context] = this.context(_InHost(this), this.scope)
+    value = await run_body(tool.function(**arguments), ctx, this.scope, this.invoke.grace)
+    this.check_on_time()
+    return value
 
 
 async def run_in_thread(tool: Tool[..., Any], this: Try) -> Value | Failure:
     arguments = tool.signature.bind(this.invoke.arguments)
     if not this.begin():
         return this.timeout()
-    ctx = this.context(_FromThread(this), None)
+    ctx = this.context(_InHost(this), None)
     if tool.signature.context:
         arguments[tool.signature.context] = ctx
     thread = _ToolThread(tool, arguments, ctx, this.loop)
@@ -51,30 +46,31 @@ async def run_in_thread(tool: Tool[..., Any], this: Try) -> Value | Failure:
     return this.timeout() if thread.late else answer
 
 
-class _FromLoop:
+class _InHost:
+    """The `Host` of a tool in this process, which may call from the loop or from any thread."""
+
     def __init__(self, this: Try) -> None:
         self._this = this
 
-    async def ask(self, request: Request, then: Callable[[Any], Any]) -> Any:
-        return then(await serve(self._this, request))
+    def ask(self, request: Request, then: Callable[[Any], Any]) -> Any:
+        loop = self._this.loop
+        if asyncio._get_running_loop() is loop:
+            return self._serve(request, then)
+        return then(asyncio.run_coroutine_threadsafe(self._serve_thread(request), loop).result())
 
     def report(self, progress: Progress) -> None:
         if asyncio._get_running_loop() is self._this.loop:
             report(self._this, progress)
-        else:  # from a thread, such as that of `asyncio.to_thread`
+        else:
             post(self._this.loop, report, self._this, progress)
 
     def expect_clean_up(self) -> None:
         pass
 
+    async def _serve(self, request: Request, then: Callable[[Any], Any]) -> Any:
+        return then(await serve(self._this, request))
 
-class _FromThread(_FromLoop):
-    def ask(self, request: Request, then: Callable[[Any], Any]) -> Any:
-        return then(
-            asyncio.run_coroutine_threadsafe(self._serve(request), self._this.loop).result()
-        )
-
-    async def _serve(self, request: Request) -> Answer:
+    async def _serve_thread(self, request: Request) -> Answer:
         this = self._this
         if not this.stopping and (task := asyncio.current_task()):
             this.scope.adopt(task)

@@ -17,6 +17,7 @@ async def run_command(tool: Command, this: Try) -> Value | Failure:
     this.wait()
     try:
         keeper = await connect(this.keeper)
+        await keeper.booted()  # which is not charged to the tool
         if not this.begin():
             return this.timeout()
         launch = describe_program(

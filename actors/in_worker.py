@@ -75,7 +75,9 @@ class _WorkerCall:
     def _hear(self, message: Done | Ask | Withdraw | Progress | ProcessEnded) -> None:
         this = self._this
         if this.stopping:
-            return  # the worker is being killed, and what it says now is too late
+            if isinstance(message, Ask):
+                self._turn_down(message.number)
+            return  # the worker is being killed, and its result is too late
         if isinstance(message, Done):
             self._finish(message)
         elif isinstance(message, ProcessEnded):
@@ -107,4 +109,7 @@ class _WorkerCall:
     def _close_request(self, number: int, task: asyncio.Task[None]) -> None:
         del self._requests[number]
         if task.cancelled():
-            self._worker.send(Refused(number, ERRORS.index(ScopeClosed), str(ScopeClosed())))
+            self._turn_down(number)
+
+    def _turn_down(self, number: int) -> None:
+        self._worker.send(Refused(number, ERRORS.index(ScopeClosed), str(ScopeClosed())))

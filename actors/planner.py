@@ -92,7 +92,9 @@ class Planner(Actor):
         self._cutoff.set(self._job.budget.cutoff)
 
     async def on_receive(self, message: Ending) -> None:
-        if not (message.after_calls and self._tools.busy):
+        if message.after_calls and self._tools.busy:
+            self._tools.withdraw(message.failure, unless_started=True)
+        else:
             await self._end(message)
             self.stop()
 

@@ -87,9 +87,11 @@ class Premises:
             residue = [Residue(left.kind, left.description) for left in leftovers]
         self._scope.seal()
         if os.path.lexists(self.tmp):  # noqa: ASYNC240
-            removal = asyncio.get_running_loop().run_in_executor(None, _remove, self.tmp)
-            await wait_until(by, [removal])
-            if not (removal.done() and removal.result()):
+            try:
+                await wait_until(by, [self._log.loop.run_in_executor(None, _remove, self.tmp)])
+            except RuntimeError:  # Python is exiting, and starts no more threads
+                _remove(self.tmp)
+            if os.path.lexists(self.tmp):  # noqa: ASYNC240
                 residue.append(Residue("files", f"{self.tmp} has not been removed."))
         return residue
 
@@ -98,8 +100,7 @@ def _state(process: Process) -> ServiceState:
     return ServiceState(process.pid, not process.ended.done(), process.stdout.text())
 
 
-def _remove(folder: str) -> bool:
-    """Returns whether it is gone."""
+def _remove(folder: str) -> None:
     try:
         # Build tools leave folders that nobody may write to.
         for parent, inner, _ in os.walk(folder):
@@ -109,4 +110,3 @@ def _remove(folder: str) -> bool:
     except OSError:
         pass
     shutil.rmtree(folder, ignore_errors=True)
-    return not os.path.lexists(folder)

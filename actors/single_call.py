@@ -4,10 +4,11 @@ import asyncio
 
 from heeler.actors.budget import NO_CALL
 from heeler.actors.ending import end_task
-from heeler.actors.errors import JournalError
+from heeler.actors.errors import JournalError, WorkerError
 from heeler.actors.job import CALLER_LEFT, Ending, Job, out_of_time
 from heeler.actors.model import Usage
 from heeler.actors.records import CallRecord
+from heeler.actors.text import first_line
 from heeler.actors.tool_calls import ToolCalls
 from heeler.actors.toolbox import Station
 
@@ -31,16 +32,19 @@ class SingleCall:
             self._interruption = ending
             self._caller.cancel()
 
-    async def run(self, station: Station, arguments: str) -> None:
+    async def run(self, name: str, arguments: str, station: asyncio.Future[Station]) -> None:
         """Returns or raises only once the call has stopped, and its final state is decided."""
         job, caller = self._job, self._caller
         tools = ToolCalls(job, {}, NO_CALL)
         ending = _CRASHED
         try:
-            record = await tools.run_one(station, arguments)
+            record = await tools.run_one(name, arguments, station)
             ending = (record.error and job.stopping) or self._judge(record)
         except JournalError as error:
             ending = Ending("failed", "journal", "write_failed", str(error))
+            raise
+        except WorkerError as error:
+            ending = Ending("failed", "worker", "start_failed", first_line(str(error)))
             raise
         except asyncio.CancelledError:
             ending = self._interruption or CALLER_LEFT

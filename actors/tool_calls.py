@@ -24,6 +24,8 @@ from heeler.actors.verdict import Awaited, Failure, Verdict
 from heeler.supervisors.scope import Leftover, Scope
 from heeler.supervisors.timing import wait_until
 
+_NO_TIME = Failure("no_time", "task", "Not run: the task has too little time left.")
+
 
 class ToolCalls:
     """Gives every call exactly one record, however it ends.
@@ -69,11 +71,19 @@ class ToolCalls:
                     await self._pursue(*pair)
         return [call.message() for call in calls]
 
-    async def run_one(self, station: Station, arguments: str) -> CallRecord:
-        call = self._number(ToolCall("", station.tool.name, arguments), station)
-        if mistake := call.check(station):
+    async def run_one(
+        self, name: str, arguments: str, station: asyncio.Future[Station]
+    ) -> CallRecord:
+        """`station` may still be getting ready, which counts against the deadline."""
+        call = self._number(ToolCall("", name, arguments), None)
+        if not station.done():
+            await wait_until(self._job.budget.cutoff, [station])
+            if not station.done():
+                return self._refuse(call, _NO_TIME).record
+        call.station = station.result()
+        if mistake := call.check(call.station):
             return self._refuse(call, mistake).record
-        return (await self._pursue(call, station)).record
+        return (await self._pursue(call, call.station)).record
 
     def refuse(self, asked: Sequence[ToolCall], why: Failure) -> list[Message]:
         calls = [self._number(call, self._stations.get(call.name)) for call in asked]
@@ -81,14 +91,20 @@ class ToolCalls:
             self._refuse(call, why)
         return [call.message() for call in calls]
 
-    async def abort(self, why: Failure) -> None:
-        """Have the executors stop the tries that they hold, and wait for their verdicts."""
-        job = self._job
+    def withdraw(self, why: Failure, *, unless_started: bool = False) -> None:
+        """Take back the tries that no executor has yet, and have the executors stop the others."""
         for call, reply in self.busy.items():
-            if reply.verdict is None and not reply.withdraw(why) and call.station:
-                reply.arrival = job.loop.create_future()
-                if call.station.executor.alive:
-                    call.station.executor.tell(Abort(call.id, why))
+            held = reply.verdict is None and not reply.withdraw(why)
+            if held and call.station and call.station.executor.alive:
+                call.station.executor.tell(Abort(call.id, why, unless_started))
+
+    async def abort(self, why: Failure) -> None:
+        """Stop every try, and wait for the verdicts."""
+        job = self._job
+        self.withdraw(why)
+        for reply in self.busy.values():
+            if reply.verdict is None:
+                reply.arrival = job.loop.create_future()  # the first was cancelled with its waiter
         # A little longer than an executor takes, so this runs out only if the executor is down.
         by = job.budget.stop_by(job.clock()) + job.budget.grace / 4
         await wait_until(by, [reply.arrival for reply in self.busy.values()])
@@ -169,7 +185,7 @@ class ToolCalls:
         # Once one call has been skipped, the rest must be too: they may be halves of one action.
         if self.short_of_time or not budget.fits(call.began, station.pace, self._model_pace):
             self.short_of_time = True
-            return Failure("no_time", "task", "Not run: the task has too little time left.")
+            return _NO_TIME
         if call.began >= budget.horizon:
             return Failure("no_time", "step", "Not run: this step's time had run out.")
         for earlier, left in self._leftovers:

@@ -1,12 +1,14 @@
 """Gives each tool its executor, and a place to run."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Iterable
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 
+from heeler.actors.agent import check_tool
 from heeler.actors.budget import Pace
 from heeler.actors.command import Command
 from heeler.actors.executor import Executor
@@ -18,8 +20,12 @@ from heeler.actors.tool_pool import ToolPool
 from heeler.actors.tries import Runner, Try
 from heeler.supervisors.address import Address
 from heeler.supervisors.child import Child
-from heeler.supervisors.processes.keeper import connect
+from heeler.supervisors.errors import ActorDeadError, Overloaded, StartFailed
+from heeler.supervisors.scope import Scope
 from heeler.supervisors.static import Supervisor
+from heeler.supervisors.timing import GRACE
+
+MAX_TOOLS = 10_000
 
 _DEFAULT_POOL = Pool()
 _MAILBOX = 10_000_000
@@ -36,38 +42,68 @@ class Station(msgspec.Struct, frozen=True):
 
 class Toolbox:
     def __init__(self) -> None:
-        self.stations: dict[BaseTool, Station] = {}
-        self._children: list[Child] = []
+        self._stations: dict[BaseTool, asyncio.Future[Station]] = {}
+        self._children: dict[str, Child] = {}
         self._pools: dict[Pool, ToolPool] = {}
+        self._pool_turns: defaultdict[Pool, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._running: list[dict[str, Try]] = []
+        self._scope = Scope(asyncio.get_running_loop(), lambda _: None)
 
     def supervisor(self, **options: Any) -> Supervisor:
         """A supervisor of the executors, with all that have been added so far."""
-        return Supervisor(self._children, **options)
+        return Supervisor(self._children.values(), **options)
 
-    async def add(self, tools: Iterable[BaseTool], executors: Supervisor, keeper: Address) -> None:
-        """Return once the tools can run. Raises `WorkerError` if a worker cannot load them."""
-        tools = [tool for tool in dict.fromkeys(tools) if tool not in self.stations]
-        by_pool: dict[Pool, list[Tool[..., Any]]] = {}
-        for tool in tools:
+    def station(self, tool: BaseTool, root: Supervisor) -> asyncio.Future[Station]:
+        """Done once the tool can run. Fails with `WorkerError` if a worker cannot load it."""
+        if tool not in self._stations:
+            self.add([tool], root)
+        return self._stations[tool]
+
+    def add(self, tools: Iterable[BaseTool], root: Supervisor) -> None:
+        """Start getting tools ready, in tasks that no caller's cancel can cut short."""
+        new = [tool for tool in dict.fromkeys(tools) if tool not in self._stations]
+        if len(self._stations) + len(new) > MAX_TOOLS:
+            raise Overloaded(
+                f"A runtime may have {MAX_TOOLS:,} tools. Declare each once, not for every call."
+            )
+        # Tools that travel together share their script's globals in the worker.
+        together: dict[Pool, list[Tool[..., Any]]] = {}
+        for tool in new:
+            check_tool(tool)
             if isinstance(tool, Tool) and tool.isolation == "process":
-                by_pool.setdefault(tool.pool or _DEFAULT_POOL, []).append(tool)
-        if any(isinstance(tool, Command) for tool in tools):
-            await (await connect(keeper)).answers_within(_DEFAULT_POOL.startup)
-        loading = (self._load(pool, members, keeper) for pool, members in by_pool.items())
-        for error in await asyncio.gather(*loading, return_exceptions=True):
-            if error is not None:
-                raise error
+                together.setdefault(tool.pool or _DEFAULT_POOL, []).append(tool)
+        loads: dict[BaseTool, asyncio.Task[None]] = {}
+        for pool, members in together.items():
+            load = self._scope.spawn(self._load(pool, members, root["keeper"]))
+            loads.update(dict.fromkeys(members, load))
+        for tool in new:
+            self._stations[tool] = self._scope.spawn(self._open(tool, loads.get(tool), root))
 
-        for tool in tools:
-            running: dict[str, Try] = {}
-            factory = partial(Executor, tool, self._runner(tool), keeper, running)
-            # Two agents may each have a tool of one name.
-            name = f"{tool.name}#{len(self._children)}" if tool.name in executors else tool.name
-            child = Child(name, factory, shutdown=10.0, mailbox=_MAILBOX)
-            self.stations[tool] = Station(tool, await executors.add_child(child), Pace())
-            self._children.append(child)
-            self._running.append(running)
+    async def _open(
+        self, tool: BaseTool, load: asyncio.Task[None] | None, root: Supervisor
+    ) -> Station:
+        try:
+            if load is not None:
+                await load
+        except Exception:
+            del self._stations[tool]  # so that it can be tried again
+            raise
+        # Two agents may each have a tool of one name.
+        name = f"{tool.name}#{len(self._children)}" if tool.name in self._children else tool.name
+        slots = asyncio.Semaphore(tool.concurrency) if tool.concurrency else None
+        self._running.append({})
+        executor = partial(
+            Executor, tool, self._runner(tool), root["keeper"], slots, self._running[-1]
+        )
+        self._children[name] = Child(name, executor, shutdown=10.0, mailbox=_MAILBOX)
+        while True:
+            try:
+                executors = cast(Supervisor, root.subtree("executors"))
+                if name not in executors:
+                    await executors.add_child(self._children[name])
+                return Station(tool, root["executors"][name], Pace())
+            except (LookupError, ValueError, ActorDeadError, StartFailed):
+                await asyncio.sleep(0.005)  # the supervisor is restarting, and will have this child
 
     def find(self, task: asyncio.Task[Any] | None) -> Try | None:
         """The try that a task belongs to. Only reads, so the watchdog's thread may call it."""
@@ -75,18 +111,21 @@ class Toolbox:
         return next((found for found in tries if found.scope.owns(task)), None)
 
     async def close(self) -> None:
+        await self._scope.close(GRACE)
         await asyncio.gather(*(pool.workers.close() for pool in self._pools.values()))
 
     async def _load(self, pool: Pool, tools: list[Tool[..., Any]], keeper: Address) -> None:
-        if pool in self._pools:
-            await self._pools[pool].add(tools)
-            return
-        self._pools[pool] = ToolPool(pool, keeper)
-        try:
-            await self._pools[pool].add(tools)
-        except BaseException:
-            await self._pools.pop(pool).workers.close()
-            raise
+        async with self._pool_turns[pool]:
+            if pool in self._pools:
+                await self._pools[pool].add(tools)
+                return
+            self._pools[pool] = ToolPool(pool, keeper)
+            try:
+                await self._pools[pool].add(tools)
+            except Exception:
+                await self._pools[pool].workers.close()
+                del self._pools[pool]
+                raise
 
     def _runner(self, tool: BaseTool) -> Runner:
         if isinstance(tool, Command):

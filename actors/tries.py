@@ -196,7 +196,7 @@ class Try:
             raise
         except BaseException as error:
             self.check_on_time()
-            answer = failure_from(ChildFailed(error) if self.scope.at_work() else error)
+            answer = failure_from(error)
         self.complete(answer)
 
     def _ring(self) -> None:

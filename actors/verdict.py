@@ -68,7 +68,7 @@ class Awaited:
 
 
 class ChildFailed(Exception):
-    """Wraps an error that cut a tool's other tasks off midway."""
+    """Wraps an error that cut a tool's other work off midway."""
 
 
 def failure_from(error: BaseException) -> Failure:

@@ -28,8 +28,6 @@ class Line:
 
     def __init__(self, fd: int) -> None:
         self._channel = Channel(fd, TO_WORKER)
-        self.host_hung_up = False
-        """The host is stopping this worker, and answers nothing more."""
         self._lock = threading.Lock()
         self._numbers = itertools.count()
         self._open: dict[int, Future[Answer]] = {}
@@ -53,9 +51,8 @@ class Line:
             return then(await asyncio.shield(answer))
         except asyncio.CancelledError:
             answer.add_done_callback(lambda refused: refused.exception())
-            if not self.host_hung_up:
-                self.send(Withdraw(number))
-                await asyncio.wait([answer])
+            self.send(Withdraw(number))
+            await asyncio.wait([answer])
             raise
 
     def _post(self, request: Request) -> tuple[int, Future[Answer]]:

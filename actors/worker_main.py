@@ -10,6 +10,9 @@ import traceback
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
+import msgspec
+
+from heeler.actors.async_body import run_body
 from heeler.actors.context import Context, Unavailable
 from heeler.actors.requests import Progress, Request
 from heeler.actors.signature import Signature
@@ -18,6 +21,7 @@ from heeler.actors.values import Value, encode_value
 from heeler.actors.verdict import ChildFailed, Failure, failure_from
 from heeler.actors.worker_line import Line
 from heeler.actors.worker_messages import Done, Load, Loaded, Run
+from heeler.supervisors import scope as scopes
 from heeler.supervisors.adoption import adopting
 from heeler.supervisors.processes.countdown import Countdown
 from heeler.supervisors.processes.strays import Strays
@@ -27,6 +31,10 @@ from heeler.supervisors.timing import GRACE, resolve
 _NO_DEPS = Unavailable(
     "This tool runs in a worker process, where the runtime's deps do not exist. "
     "Give it pool=Pool(setup=...) to build them there, or make it `async def`."
+)
+_NO_DETACHING = (
+    "In a worker process nothing outlives its call. Start it in Pool(setup=...) or with "
+    "ctx.service(), or run this tool on the loop."
 )
 
 
@@ -56,7 +64,8 @@ class _ToolWorker:
         self._fail: Callable[[BaseException], None] | None = None
         """Set while an async tool runs."""
         self._usual_sigterm: Any = None
-        self._terminated = self._abandoned = False
+        self._home = os.open(".", os.O_RDONLY)
+        self._terminated = self._abandoned = self._in_plain_tool = False
 
     def serve(self) -> None:
         while order := self._line.next_order():
@@ -67,25 +76,30 @@ class _ToolWorker:
             self._line.send(answer)
 
     def ask(self, request: Request, then: Callable[[Any], Any]) -> Any:
-        return (self._line.ask_async if self._fail else self._line.ask)(request, then)
+        on_loop = self._fail is not None and asyncio._get_running_loop() is self._loop
+        return (self._line.ask_async if on_loop else self._line.ask)(request, then)
 
     def report(self, progress: Progress) -> None:
         self._line.send(progress)
 
     def expect_clean_up(self) -> None:
+        if threading.current_thread() is not threading.main_thread():
+            raise RuntimeError("In a worker, call ctx.defer() from the tool's own thread.")
         # Only now: without a handler, SIGTERM kills at once even inside C code.
-        if self._usual_sigterm is None and threading.current_thread() is threading.main_thread():
+        if self._usual_sigterm is None:
             self._usual_sigterm = signal.signal(signal.SIGTERM, self._terminate)
 
     def _terminate(self, *_: object) -> None:
         if os.getpid() != self._pid:
             os._exit(1)  # a fork of ours has no clean-up of its own
-        self._terminated = self._line.host_hung_up = True
+        self._terminated = True
         if self._ctx is not None:
             self._ctx._fence()
-        if self._fail is None:
+        if self._fail is not None:
+            self._event_loop().call_soon_threadsafe(self._fail, RuntimeError("Terminated."))
+        elif self._in_plain_tool:  # and not already on the way to its clean-up
+            self._in_plain_tool = False
             raise _Terminated
-        self._event_loop().call_soon_threadsafe(self._fail, RuntimeError("Terminated."))
 
     def _load(self, order: Load) -> Loaded:
         self._countdown.start(time.monotonic() + order.seconds)
@@ -96,9 +110,12 @@ class _ToolWorker:
                 self._deps = setup()
                 if asyncio.iscoroutine(self._deps):
                     self._deps = self._event_loop().run_until_complete(self._deps)
+                os.dup2(here := os.open(".", os.O_RDONLY), self._home, inheritable=False)
+                os.close(here)
         except BaseException:
             return Loaded(clean(traceback.format_exc()))
         finally:
+            scopes.no_detaching = _NO_DETACHING
             self._strays.accept()
             self._countdown.clear()
         return Loaded()
@@ -117,20 +134,28 @@ class _ToolWorker:
                 work = self._run_async(lambda: function(**arguments), ctx, package)
                 answer = self._event_loop().run_until_complete(work)
             else:
-                answer = encode_value(function(**arguments))
-                self._strays.wait_for_threads(package)
+                answer = self._run_plain(lambda: function(**arguments), package)
         except BaseException as error:
             answer = failure_from(error)
         if ctx is not None:
             self._close(ctx)
         left_work = self._abandoned or self._strays.found(package)
+        if left_work and isinstance(answer, Failure):
+            answer = msgspec.structs.replace(answer, harmless=False)  # that work is cut off midway
+        os.fchdir(self._home)  # or the next tool's relative paths would lead elsewhere
         self._countdown.clear()
         return Done(answer, left_work)
 
+    def _run_plain(self, call: Callable[[], object], package: str) -> Value:
+        self._in_plain_tool = True
+        try:
+            value = encode_value(call())
+            self._strays.wait_for_threads(package)
+            return value
+        finally:
+            self._in_plain_tool = False
+
     def _close(self, ctx: Context) -> None:
-        if self._usual_sigterm is not None:
-            # Should the stop come now, the clean-up gets the grace like any other.
-            signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_terminated", True))
         if not self._abandoned:
             ctx._unwind()
         if self._usual_sigterm is not None:
@@ -151,11 +176,11 @@ class _ToolWorker:
         async def lead() -> None:
             scope.enter()
             try:
-                resolve(finished, await _complete(call, ctx, scope))
+                resolve(finished, await run_body(call(), ctx, scope, GRACE))
             except asyncio.CancelledError:
                 fail(RuntimeError("The tool was cancelled from within."))
             except BaseException as error:
-                fail(ChildFailed(error) if scope.at_work() else error)
+                fail(error)
 
         scope = Scope(loop, lambda error: fail(ChildFailed(error)), package)
         if ctx is not None:
@@ -174,18 +199,6 @@ class _ToolWorker:
         if self._loop is None:
             self._loop = asyncio.new_event_loop()
         return self._loop
-
-
-async def _complete(
-    call: Callable[[], Awaitable[object]], ctx: Context | None, scope: Scope
-) -> Value:
-    try:
-        value = encode_value(await call())
-        await scope.join()
-        return value
-    finally:
-        if ctx is not None:
-            await ctx._unwind_async()
 
 
 def serve(fd: int, countdown: Countdown) -> None:

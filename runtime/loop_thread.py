@@ -84,8 +84,6 @@ class LoopThread(threading.Thread):
 
     def pause_store(self) -> bool:
         """An SQLite connection that crosses a fork can corrupt the file, so none stays open."""
-        if threading.current_thread() is self:
-            return False  # we cannot wait for ourselves
         paused = threading.Event()
         self._resumed = resumed = Future[None]()
 

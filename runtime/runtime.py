@@ -11,7 +11,7 @@ from types import TracebackType
 from typing import Any, Final, Self, TypedDict, Unpack
 
 from heeler.actors import wording
-from heeler.actors.agent import Agent, check_tool
+from heeler.actors.agent import Agent
 from heeler.actors.budget import Pace
 from heeler.actors.errors import UnknownTask
 from heeler.actors.events import TaskSubmitted
@@ -126,18 +126,14 @@ class Runtime:
         It is a task of its own in the journal. A failure is in the record, and is not raised.
         """
         self._check_running()
-        stations = self._tree.toolbox.stations
-        if tool not in stations:
-            check_tool(tool)
-            await self._tree.add_tools([tool])
-            self._check_running()
+        station = self._tree.toolbox.station(tool, self._tree.root)
         arguments = to_json({} if args is None else args).decode()
         job = self._new_job(tool.name, arguments, len(arguments), user, _DEFAULT_LIMITS, limits)
         self._enter(job, TaskSubmitted(tool.name, "", (), user, job.limits.as_dict))
         call = SingleCall(job)
         job.on_interrupt = call.interrupt
         try:
-            await call.run(stations[tool], arguments)
+            await call.run(tool.name, arguments, station)
         except asyncio.CancelledError:
             await self._unless_tree_ends(job.wait())
             raise
@@ -173,9 +169,10 @@ class Runtime:
             await stack.enter_async_context(self._tree.root)
             self._timers = self._tree.root.timers
             stack.push_async_callback(self._tree.prepare_to_stop)
-            await self._tree.add_tools(tool for each in self.agents.values() for tool in each.tools)
+            tools = (tool for agent in self.agents.values() for tool in agent.tools)
+            self._tree.toolbox.add(tools, self._tree.root)
             for agent in self.agents.values():
-                self._briefs[agent] = self._brief(agent, connected[id(agent.model)])
+                self._briefs[agent] = await self._brief(agent, connected[id(agent.model)])
             stack.push_async_callback(self._end_tasks)
             self._stack = stack.pop_all()
         self._accepting = True
@@ -190,11 +187,13 @@ class Runtime:
         self._accepting = False
         await self._stack.__aexit__(kind, error, traceback)
 
-    def _brief(self, agent: Agent, respond: Respond) -> Brief:
+    async def _brief(self, agent: Agent, respond: Respond) -> Brief:
+        station = partial(self._tree.toolbox.station, root=self._tree.root)
+        stations = await asyncio.gather(*map(station, agent.tools))
         return Brief(
             wording.system_prompt(clean(agent.instructions), has_tools=bool(agent.tools)),
             tuple(tool.spec() for tool in agent.tools),
-            {tool.name: self._tree.toolbox.stations[tool] for tool in agent.tools},
+            {each.tool.name: each for each in stations},
             respond,
             Pace(),
         )
@@ -274,14 +273,18 @@ class Runtime:
     async def _end_tasks(self) -> None:
         """Let tasks finish for the drain time, then cancel the rest and wait for their end."""
         try:
-            async with asyncio.timeout(self.drain):
-                await self._wait_for_tasks()
-        except TimeoutError:
-            pass
+            await self._let_tasks_finish()
         finally:
             for job in self._jobs.values():
                 job.interrupt(SHUTDOWN)
             await self._wait_for_tasks()
+
+    async def _let_tasks_finish(self) -> None:
+        try:
+            async with asyncio.timeout(self.drain):
+                await self._wait_for_tasks()
+        except TimeoutError:
+            pass
 
     async def _wait_for_tasks(self) -> None:
         if self._jobs:

@@ -1,6 +1,7 @@
 """The runtime for code without an event loop, such as Flask and Django views."""
 
 import atexit
+import concurrent.futures.thread  # noqa: F401 (see the end of this file)
 import ctypes
 import os
 import threading
@@ -34,7 +35,6 @@ class SyncRuntime:
         self._lock = threading.Lock()
         self._host: LoopThread | None = None
         self._refusal: Exception | None = None
-        self._safe_to_fork = True
         _instances.add(self)
 
     def run(self, agent: Agent | str, prompt: str, **options: Unpack[TaskOptions]) -> Result:
@@ -60,7 +60,7 @@ class SyncRuntime:
     def close(self) -> None:
         """Let running tasks drain, then stop. KeyboardInterrupt cuts the drain short."""
         with self._lock:
-            host, self._host = self._host, None
+            host = self._host
             self._refusal = RuntimeError(CLOSED)
         try:
             if host is not None:
@@ -87,9 +87,14 @@ class SyncRuntime:
                 self._host = LoopThread(self._build())
             return self._host
 
+    def _drain(self) -> None:
+        if (host := self._host) is not None and self._refusal is None:
+            host.wait_for(host.runtime._let_tasks_finish, even_if_closed=True)
+
     def _before_fork(self) -> None:
         self._lock.acquire()
-        self._safe_to_fork = self._host is None or self._host.pause_store()
+        if self._host is None or self._host.pause_store():
+            _fork.safe.add(self)
 
     def _after_fork_in_parent(self) -> None:
         if self._host is not None:
@@ -97,15 +102,15 @@ class SyncRuntime:
         self._lock.release()
 
     def _after_fork_in_child(self) -> None:
+        if self._host is not None and self not in _fork.safe:
+            self._refusal = JournalError(
+                "This process was forked while its journal was open, so using it would damage it."
+            )
         if self._host is not None:
             # Its descriptors are the parent's. A finalizer that touched them would stop the
             # parent's work, so this copy is never freed, even at exit.
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._host))
         self._host, self._lock = None, threading.Lock()
-        if not self._safe_to_fork:
-            self._refusal = JournalError(
-                "This process was forked while its journal was open, so using it would damage it."
-            )
 
 
 class SyncTask:
@@ -138,32 +143,43 @@ class SyncTask:
         return self._runtime.task(self.id)._do(work)
 
 
+class _Fork(threading.local):
+    """The fork that this thread is making."""
+
+    def __init__(self) -> None:
+        self.held: list[SyncRuntime] = []
+        self.safe: set[SyncRuntime] = set()
+
+
 _instances: set[SyncRuntime] = set()
-_forking: list[SyncRuntime] = []
-_one_fork_at_a_time = threading.Lock()
+_fork = _Fork()
 
 
 def _before_fork() -> None:
-    _one_fork_at_a_time.acquire()
+    _fork.held, _fork.safe = [], set()
+    # A runtime's own thread can wait for nobody: another fork may be waiting for it.
+    if not isinstance(threading.current_thread(), LoopThread):
+        for runtime in sorted(_instances.copy(), key=id):  # one order, so that two forks take turns
+            runtime._before_fork()
+            _fork.held.append(runtime)
+
+
+def _after_fork_in_parent() -> None:
+    while _fork.held:
+        _fork.held.pop()._after_fork_in_parent()
+
+
+def _for_each(action: Callable[[SyncRuntime], None]) -> None:
     for runtime in _instances.copy():
-        runtime._before_fork()
-        _forking.append(runtime)
-
-
-def _after_fork(then: Callable[[SyncRuntime], None]) -> None:
-    while _forking:
-        then(_forking.pop())
-    _one_fork_at_a_time.release()
-
-
-@atexit.register
-def _close_all() -> None:
-    for runtime in _instances.copy():
-        runtime.close()
+        action(runtime)
 
 
 os.register_at_fork(
     before=_before_fork,
-    after_in_parent=partial(_after_fork, SyncRuntime._after_fork_in_parent),
-    after_in_child=partial(_after_fork, SyncRuntime._after_fork_in_child),
+    after_in_parent=_after_fork_in_parent,
+    after_in_child=partial(_for_each, SyncRuntime._after_fork_in_child),
 )
+# By the time of `atexit`, thread pools refuse work, so tasks could not even look up a host name.
+# This hook runs just before theirs, and in the children of `multiprocessing` too.
+threading._register_atexit(_for_each, SyncRuntime._drain)  # type: ignore[attr-defined]
+atexit.register(_for_each, SyncRuntime.close)

@@ -4,20 +4,19 @@ import asyncio
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
-from typing import cast
 
 from heeler.actors.budget import milliseconds
 from heeler.actors.events import LoopBlocked
 from heeler.actors.job import Job
 from heeler.actors.journal import Journal, JournalWriter
-from heeler.actors.tool import BaseTool
 from heeler.actors.tool_pool import WORKER_MODULE
 from heeler.actors.toolbox import Toolbox
 from heeler.actors.watchdog import Beat, Stall, Watchdog
 from heeler.supervisors.child import Child
 from heeler.supervisors.dynamic import DynamicSupervisor
+from heeler.supervisors.errors import ActorDeadError, Overloaded
 from heeler.supervisors.processes.keeper import CheckKeeper, Keeper
 from heeler.supervisors.static import Supervisor
 from heeler.supervisors.supervision import SupervisionOptions
@@ -43,7 +42,6 @@ class Tree:
         self._jobs = jobs
         self._max_tasks = max_tasks
         self._clock = clock_of(loop)
-        self._adding = asyncio.Lock()
         self._last_stall: tuple[float, Stall] | None = None
         self._stuck: set[tuple[str, float]] = set()
         self._beat = Beat(
@@ -60,11 +58,6 @@ class Tree:
         ]
         self.root = Supervisor(children, **_RESTARTS)
 
-    async def add_tools(self, tools: Iterable[BaseTool]) -> None:
-        async with self._adding:
-            executors = cast(Supervisor, self.root.subtree("executors"))
-            await self.toolbox.add(tools, executors, self.root["keeper"])
-
     def start_planner(
         self, task_id: str, factory: Callable[[], object]
     ) -> Callable[[object], None]:
@@ -72,7 +65,10 @@ class Tree:
         spec = Child(
             task_id, factory, restart="temporary", deadline=None, startup=None, shutdown=10
         )
-        planner = self._planners.start_child(spec)
+        try:
+            planner = self._planners.start_child(spec)
+        except ActorDeadError:
+            raise Overloaded("The planners' supervisor is restarting. Try again.") from None
         return lambda message: planner.tell(message) if planner.alive else None
 
     def blame(self, since: float) -> str | None:

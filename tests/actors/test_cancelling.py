@@ -98,6 +98,18 @@ async def test_a_cancel_can_let_running_calls_finish_while_no_new_one_starts(dra
     assert (result.calls[0].status, result.calls[1].attempts) == (first_call, 0)
 
 
+async def test_a_drain_does_not_start_a_call_that_was_waiting_for_a_slot():
+    @tool(effect="write", concurrency=1)
+    async def pay():
+        await asyncio.sleep(5)
+
+    async with started([Call("pay"), "done"], [pay]) as (runtime, _):
+        queued = await runtime.submit("test", "go")
+        await asyncio.sleep(1)
+        result = await queued.cancel(drain=60)
+    assert (result.calls[0].outcome, result.stop.elapsed_ms) == ("none", 1000)
+
+
 async def test_a_cancel_with_no_call_running_does_not_wait_for_the_drain():
     async with started([lambda _: forever()]) as (_, task):
         await asyncio.sleep(1)

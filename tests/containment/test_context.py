@@ -2,14 +2,18 @@
 
 import asyncio
 import inspect
+import os
 import socket
 import stat
 import sys
+import threading
+import time
 from pathlib import Path
 
 import pytest
 
-from heeler import Context, ScopeClosed, tool
+import heeler
+from heeler import Context, Pool, Retry, ScopeClosed, tool
 from heeler.testing import Call
 from tests.support import faulty
 from tests.support.agents import call_once, events_of, play, started
@@ -264,3 +268,68 @@ async def test_once_the_call_is_over_ctx_refuses_everything():
         with pytest.raises(ScopeClosed):
             use()
     assert (ctx.cancelled, ctx.remaining) == (True, 0)
+
+
+@pytest.mark.looptime
+async def test_clean_up_waits_for_the_calls_tasks_and_is_not_cut_off_by_the_limit():
+    log = []
+
+    async def linger(word, seconds):
+        try:
+            await asyncio.sleep(seconds)
+            log.append(word)
+        except asyncio.CancelledError:
+            log.append(f"{word} cancelled")
+            raise
+
+    @tool(effect="read", timeout=1, retries=0)
+    async def fails(ctx: Context):
+        ctx.defer(linger, "unlock", 0.2)
+        ctx.spawn(linger("write", 1))
+        await asyncio.sleep(0.9)
+        raise KeyError
+
+    assert ((await call_once(fails)).residue, log) == ([], ["write cancelled", "unlock"])
+
+
+async def execs_in_a_thread(ctx):
+    return (await asyncio.to_thread(ctx.exec, ["echo", "hi"])).stdout
+
+
+@pytest.mark.parametrize("place", ["loop", "async worker"])
+async def test_exec_blocks_in_a_thread_of_an_async_tool(place):
+    assert await values(placed(place), call(execs_in_a_thread)) == ["hi\n"]
+
+
+async def moves(ctx):
+    before = os.getcwd()
+    os.chdir("/")
+    return before
+
+
+async def detaches(ctx):
+    with heeler.detached():
+        pass
+
+
+async def test_a_worker_returns_to_its_folder_and_refuses_to_detach():
+    one = tool(effect="read", name="it", pool=Pool(size=1))(run_plain)
+    first, second, refusal = await values(one, call(moves), call(moves), call(detaches))
+    assert first == second == os.getcwd()
+    assert "nothing outlives its call" in refusal
+
+
+def retries_over_a_thread():
+    threading.Thread(target=lambda: time.sleep(faulty.LINGER)).start()
+    raise Retry
+
+
+async def retries_over_a_subprocess():
+    await asyncio.create_subprocess_exec("sleep", str(faulty.LINGER))
+    raise Retry
+
+
+@pytest.mark.parametrize("function", [retries_over_a_thread, retries_over_a_subprocess])
+async def test_retry_does_not_vouch_for_work_that_is_cut_off_with_it(function):
+    [record] = (await call_once(tool(effect="write")(function))).calls
+    assert (record.outcome, record.attempts) == ("unknown", 1)

@@ -85,3 +85,31 @@ async def test_a_shutdown_ends_a_call_with_a_record_and_does_not_cancel_its_call
         call = asyncio.create_task(runtime.call(hang))
         await asyncio.sleep(1)
     assert ((await call).status, call.cancelling(), log) == ("cancelled", 0, ["cleaned"])
+
+
+@tool(effect="read")
+async def ping():
+    return "pong"
+
+
+@pytest.mark.parametrize("turns", range(8))
+async def test_a_first_call_survives_a_cancel_and_a_restart_of_the_executors(turns):
+    async with Runtime(store=":memory:") as runtime:
+        cancelled, kept = (asyncio.create_task(runtime.call(ping)) for _ in range(2))
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        cancelled.cancel()
+        runtime.tree.kill_child("executors")
+        assert (await kept).value == (await runtime.call(ping)).value == "pong"
+        assert [child.id for child in runtime.tree.subtree("executors").children()] == ["ping"]
+
+
+async def test_getting_a_tool_ready_counts_against_the_deadline_and_delays_no_other(pids):
+    one = Pool(size=1)
+    hog, me = (tool(effect="read", pool=one)(it) for it in (faulty.hang_with_daemon, faulty.whoami))
+    async with Runtime(store=":memory:", drain=0) as runtime:
+        hogging = asyncio.create_task(runtime.call(hog, {"pids": pids}))
+        await until(lambda: pids_in(pids))
+        assert (await runtime.call(me, limits=Limits(deadline=0.2))).error.code == "no_time"
+        assert ((await runtime.call(ping)).value, hogging.done()) == ("pong", False)
+    assert (await hogging).status == "cancelled"

@@ -15,7 +15,7 @@ from heeler import Context, JournalError, SyncRuntime, UnknownTask, tool
 from heeler.testing import Call
 from tests.support.agents import echo, kinds, scripted
 from tests.support.hosts import ENV, output_of
-from tests.support.waiting import PATIENCE, forever
+from tests.support.waiting import PATIENCE, forever, until_blocking
 
 
 @tool(effect="read")
@@ -33,7 +33,7 @@ def stored(path):
 
 
 def test_it_does_what_the_async_runtime_does(tmp_path):
-    threads = threading.active_count()
+    threads = set(threading.enumerate())
     waiter = scripted([lambda _: forever()]).replace(name="waiter")
     with SyncRuntime([AGENT, waiter], store=tmp_path / "journal.db") as runtime:
         assert runtime.run(AGENT, "21").output == "42"
@@ -50,7 +50,7 @@ def test_it_does_what_the_async_runtime_does(tmp_path):
     assert (task.result().status, len(list(task.events()))) == ("cancelled", 4)
     with pytest.raises(RuntimeError, match="closed"):
         runtime.run(AGENT, "1")
-    assert threading.active_count() <= threads + 3  # those of the store and watchdog may be ending
+    until_blocking(lambda: set(threading.enumerate()) <= threads)
 
 
 def test_many_threads_share_one_runtime_and_each_keeps_its_context(tmp_path):
@@ -119,8 +119,13 @@ def test_a_fork_gets_its_own_runtime_and_both_keep_their_records(tmp_path):
 
 def test_tasks_drain_at_exit_without_a_close(tmp_path):
     code = """
-        agent = scripted([lambda _: asyncio.sleep(0.2, "done")])
-        SyncRuntime([agent], store="journal.db").submit(agent, "go")
+        async def model(_):
+            await asyncio.sleep(0.2)
+            return await asyncio.to_thread(str, "done")
+
+        agent = scripted([lambda _: asyncio.to_thread(Call, "warm_up"), model])
+        task = SyncRuntime([agent], store="journal.db").submit(agent, "go")
+        next(event for event in task.events() if event.kind == "call_ended")
     """
     output_of(tmp_path, code)
     assert list(stored(tmp_path / "journal.db").values()) == ["completed"]
