@@ -59,7 +59,7 @@ async def heeler(measure, idle=100_000):
                 return _per_second(TELLS, began)
             case "start":
                 for _ in range(STARTS):
-                    address = await tree.add_child(Child("one", Counter))
+                    address = tree.start_child(Child("one", Counter))
                     await tree.remove_child("one")
                     _check(address.alive, False)
                 return _per_second(STARTS, began)
