@@ -97,7 +97,7 @@ class _WorkerCall:
             this.printed, this.outputs = worker.process.stdout.take(), ()
             this.scope.release(worker.process)
             self._pool.workers.release(worker)
-        this.complete(done.answer)
+        this.complete(done.answer or this.timeout())
 
     async def _answer(self, ask: Ask) -> None:
         try:

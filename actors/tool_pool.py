@@ -7,10 +7,7 @@ from typing import Any
 from heeler.actors.errors import WorkerError
 from heeler.actors.tool import Pool, Tool
 from heeler.actors.worker_main import Shipped
-from heeler.actors.worker_messages import (
-    FROM_WORKER,
-    Load,
-)
+from heeler.actors.worker_messages import FROM_WORKER, Load
 from heeler.supervisors.address import Address
 from heeler.supervisors.processes.keeper import connect
 from heeler.supervisors.processes.process import ProcessEnded

@@ -189,7 +189,7 @@ class Try:
                 self.scope.lead = None
                 return
             answer = await work
-            self._doubtful = self.scope.lead is None or self.scope.lead.cancelling() > 0
+            self._doubtful |= self.scope.lead is None or self.scope.lead.cancelling() > 0
         except asyncio.CancelledError:
             answer = Failure("tool_error", "tool", f"{self.tool.name} was cancelled from within.")
         except (KeyboardInterrupt, GeneratorExit):
@@ -207,6 +207,7 @@ class Try:
         await guard(self.keeper, pid)
 
     def _child_failed(self, error: BaseException) -> None:
+        self._doubtful = True
         self.interrupt(failure_from(ChildFailed(error)))
 
     async def _sweep(self) -> None:

@@ -38,7 +38,7 @@ class Verdict(msgspec.Struct, frozen=True):
     printed: str = ""
     leftovers: tuple[Leftover, ...] = ()
     doubtful: bool = False
-    """The value came after a cancellation, so it may only mean "I gave up"."""
+    """The value proves nothing: it came after a cancellation, or a task of the call failed."""
 
 
 class Awaited:

@@ -137,8 +137,11 @@ class _ToolWorker:
                 answer = self._run_plain(lambda: function(**arguments), package)
         except BaseException as error:
             answer = failure_from(error)
+        late = time.monotonic() >= order.due
         if ctx is not None:
             self._close(ctx)
+        if late:
+            return Done(None, left_work=True)
         left_work = self._abandoned or self._strays.found(package)
         if left_work and isinstance(answer, Failure):
             answer = msgspec.structs.replace(answer, harmless=False)  # that work is cut off midway

@@ -34,7 +34,8 @@ class Run(_Message, frozen=True):
 
 
 class Done(_Message, frozen=True):
-    answer: Value | Failure
+    answer: Value | Failure | None
+    """None if the tool ended after its time was up, perhaps only because it saw that."""
     left_work: bool
     """Threads or processes of the call are still there, so the worker has to go."""
 

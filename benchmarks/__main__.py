@@ -1,6 +1,7 @@
 """Prints a table, writes every sample as JSON, and exits with 1 if a floor is missed."""
 
 import argparse
+import dataclasses
 import json
 import os
 import platform
@@ -41,6 +42,11 @@ def kills(title, until):
     return Comparison(title, "ms", heeler, {"Pebble": pebble}, floor=5, less_is_better=True)
 
 
+def on_uvloop(comparison):
+    title = f"{comparison.title}, on uvloop"
+    return dataclasses.replace(comparison, title=title, loop="uvloop", limits={}, samples={})
+
+
 SUITES = {
     "tasks": [
         tasks("In memory, 100 at once", False, 100, floor=8),
@@ -54,8 +60,10 @@ SUITES = {
     ],
     "actors": [
         actors("Ask", "ask", floor=3),
+        on_uvloop(actors("Ask", "ask", floor=3)),
         actors("Tell", "tell", floor=10),
         actors("Start and stop, one at a time", "start", floor=10),
+        on_uvloop(actors("Start and stop, one at a time", "start", floor=10)),
         actors("Start and stop, 1,000 together", "start together", floor=10),
         actors("Memory of an idle actor", "memory", floor=5, unit="KiB"),
     ],

@@ -11,10 +11,11 @@ from dataclasses import dataclass, field
 
 _NO_TELEMETRY = {"LANGSMITH_TRACING": "false", "DO_NOT_TRACK": "1"}
 _RUN_ONE = """
-import asyncio, importlib, inspect, json, sys
+import importlib, inspect, json, sys
 module, name, *arguments = json.loads(sys.argv[1])
+run = importlib.import_module(sys.argv[2]).run
 figure = getattr(importlib.import_module("benchmarks." + module), name)(*arguments)
-print(json.dumps(asyncio.run(figure) if inspect.iscoroutine(figure) else figure))
+print(json.dumps(run(figure) if inspect.iscoroutine(figure) else figure))
 """
 
 
@@ -31,12 +32,13 @@ class Comparison:
     less_is_better: bool = False
     limits: dict[str, tuple] = field(default_factory=dict)
     """Shown beside the peers as the limit to approach, and not compared with."""
+    loop: str = "asyncio"
     samples: dict[str, list[float]] = field(default_factory=dict)
 
     def measure(self, rounds):
         for _ in range(rounds):
             for name, probe in {"Heeler": self.heeler, **self.peers, **self.limits}.items():
-                self.samples.setdefault(name, []).append(run_probe(probe))
+                self.samples.setdefault(name, []).append(run_probe(probe, self.loop))
 
     def median(self, name):
         return statistics.median(self.samples[name])
@@ -101,9 +103,10 @@ async def rate(work, expected, at_once, seconds=3.0):
     return await spell(seconds), count
 
 
-def run_probe(probe):
+def run_probe(probe, loop="asyncio"):
     output = subprocess.check_output(
-        [sys.executable, "-c", _RUN_ONE, json.dumps(probe)], env={**os.environ, **_NO_TELEMETRY}
+        [sys.executable, "-c", _RUN_ONE, json.dumps(probe), loop],
+        env={**os.environ, **_NO_TELEMETRY},
     )
     return json.loads(output.splitlines()[-1])
 

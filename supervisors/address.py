@@ -59,15 +59,15 @@ class Address:
     def tell(self, message: object) -> None:
         """Queue a message and return. Raises `MailboxFull` or `ActorDeadError`."""
         mailbox = self._mailbox
-        if len(mailbox.queue) >= mailbox.room:
+        queue = mailbox.queue
+        if len(queue) >= mailbox.room:
             mailbox.check_open()
             raise MailboxFull(f"The mailbox of {self.id!r} holds {mailbox.capacity} messages.")
-        if get_ident() != mailbox.thread:
-            mailbox.put_from_thread(message)
-            return
-        mailbox.queue.append(message)
-        if mailbox.reader is not None:
-            mailbox.wake_reader()
+        # Append first and look second, while the actor and `close` do it the other way round. So
+        # one side always sees the other, from any thread, with no lock.
+        queue.append(message)
+        if mailbox.reader is not None or not mailbox.room:
+            mailbox.announce()
 
     async def send(self, message: object) -> None:
         """Queue a message, waiting for room if the mailbox is full."""

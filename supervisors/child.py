@@ -1,6 +1,7 @@
 """What a supervisor is told about a child, and what it tells about one."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, Literal, get_args
 
 import msgspec
@@ -10,7 +11,25 @@ from heeler.supervisors.options import check_choice, check_count, check_seconds
 Restart = Literal["permanent", "transient", "temporary"]
 State = Literal["starting", "running", "stopping", "restarting", "stopped"]
 
-_RESTARTS = get_args(Restart)
+
+def _check(
+    restart: object,
+    deadline: object,
+    lifetime: object,
+    startup: object,
+    shutdown: object,
+    mailbox: object,
+) -> None:
+    check_choice("restart", restart, get_args(Restart))
+    check_seconds("deadline", deadline, optional=True)
+    check_seconds("lifetime", lifetime, optional=True)
+    check_seconds("startup", startup, optional=True)
+    check_seconds("shutdown", shutdown, zero=True)
+    check_count("mailbox", mailbox)
+
+
+# Dynamic children come by the thousand, with the same options.
+_check_once = lru_cache(maxsize=64, typed=True)(_check)
 
 
 class _Identity(msgspec.Struct, frozen=True):
@@ -44,12 +63,11 @@ class Child(_Identity, frozen=True, kw_only=True):
                 f"Child {self.id!r} needs a factory, since each restart builds a fresh instance: "
                 f"write Child({self.id!r}, Counter), not Child({self.id!r}, Counter())."
             )
-        check_choice("restart", self.restart, _RESTARTS)
-        check_seconds("deadline", self.deadline, optional=True)
-        check_seconds("lifetime", self.lifetime, optional=True)
-        check_seconds("startup", self.startup, optional=True)
-        check_seconds("shutdown", self.shutdown, zero=True)
-        check_count("mailbox", self.mailbox)
+        options = self.deadline, self.lifetime, self.startup, self.shutdown, self.mailbox
+        try:
+            _check_once(self.restart, *options)
+        except TypeError:  # which may only mean that an option cannot be hashed
+            _check(self.restart, *options)
 
     def restarts_after(self, error: BaseException | None) -> bool:
         return self.restart == "permanent" or (self.restart == "transient" and error is not None)

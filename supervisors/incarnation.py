@@ -20,7 +20,7 @@ logger = logging.getLogger("heeler")
 
 # A busy actor lets the loop run after this many messages or seconds. The count is for virtual
 # time, which stands still while the actor works.
-_TURN = range(1024)
+_TURN = (None,) * 4096
 _TURN_SECONDS = 0.002
 
 
@@ -99,10 +99,9 @@ class Incarnation:
         self._stop_by = self._clock() + self.spec.shutdown
         if self.address._mailbox.reader is not None:
             self.address._mailbox.wake_reader()
-        else:
+        elif self.actor is not None:
             self._bound("shutdown", self._stop_by)
-            if self.actor is not None:
-                self.actor._hurry()
+            self.actor._hurry()
 
     def kill(self, cause: BaseException) -> None:
         """Cancel the actor. If it is still running after the grace, it is abandoned."""
@@ -131,7 +130,9 @@ class Incarnation:
             kind = type(actor)
             self.scope.package = package_of(kind.__module__)
             if self.error is None and kind.on_start is not Actor.on_start:
-                if self.spec.startup is not None and not self._ending:
+                if self._ending:
+                    self._bound("shutdown", self._stop_by)
+                elif self.spec.startup is not None:
                     self._bound("startup", self._clock() + self.spec.startup)
                 await actor.on_start()
             self.ready = self.error is None
@@ -159,7 +160,9 @@ class Incarnation:
         while not self._ending:
             if not queue:
                 mailbox.reader = self._loop.create_future()
-                await mailbox.reader
+                if not queue:  # again, since another thread may not have seen the reader
+                    await mailbox.reader
+                mailbox.reader = None
                 continue
             now = clock()
             turn_ends = now + _TURN_SECONDS

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from heeler.supervisors.errors import ActorDeadError
-from heeler.supervisors.timing import Timers, wake
+from heeler.supervisors.timing import Timers, post, wake
 
 
 class DeadLetter(msgspec.Struct, frozen=True):
@@ -84,10 +84,14 @@ class Mailbox:
             self.queue.popleft()
             self.notices -= 1
 
-    def put_from_thread(self, message: object) -> None:
-        self.queue.append(message)
-        # The mailbox may close between the sender's check and this append.
-        self.loop.call_soon_threadsafe(lambda: self.wake_reader() if self.room else self.close())
+    def announce(self) -> None:
+        """A message has been appended, perhaps by another thread, and perhaps just too late."""
+        if get_ident() != self.thread:
+            post(self.loop, self.announce)
+        elif self.room:
+            self.wake_reader()
+        else:
+            self.close()
 
     async def wait_for_room(self) -> None:
         """Return when one message fits. Waiting senders go in order."""

@@ -104,13 +104,13 @@ class Scope:
         """Called by the lead task, so that what it creates is adopted."""
         _current.set(self)
 
-    def spawn(self, work: Coroutine[Any, Any, T], *, name: str | None = None) -> asyncio.Task[T]:
+    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Start a task whose failure is the failure of the scope's owner."""
         if self.closed:
             work.close()
             raise ScopeClosed
         # Not `create_task`: a host's task factory may run tasks eagerly.
-        task = asyncio.Task(work, loop=self._loop, name=name)
+        task = asyncio.Task(work, loop=self._loop)
         self._register(task, self._spawned_ended)
         return task
 

@@ -113,7 +113,8 @@ class _Keeper:
         if control is None:
             return
         if status:
-            _write(control, pack(Ended("warden", killed=self._kill_orphans())))
+            self._kill_orphans()
+            _write(control, pack(Ended("warden")))
         os.close(control)
 
     def _kill_guarded(self) -> None:
@@ -127,15 +128,12 @@ class _Keeper:
             signals = () if time.monotonic() < began + GRACE else (signal.SIGKILL,)
             alive = [session for session in alive if session.send(*signals)]
 
-    def _kill_orphans(self) -> int:
+    def _kill_orphans(self) -> None:
         """Kill the tree of a warden that was itself killed: it has passed to us."""
-        killed = 0
         while orphans := set(system.children(os.getpid())) - self._wardens.keys():
             system.send(orphans, signal.SIGKILL)
             for pid in orphans:
                 os.waitpid(pid, 0)
-            killed += len(orphans)
-        return killed
 
 
 def _write(fd: int, data: bytes) -> None:

@@ -50,8 +50,6 @@ class Ended(_Message, frozen=True):
     cause: Cause
     status: int | None = None
     """Of the first process; negative for a signal."""
-    killed: int = 0
-    """How many processes had to be signalled."""
     detail: str = ""
 
     def __str__(self) -> str:

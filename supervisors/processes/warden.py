@@ -46,8 +46,8 @@ class Warden:
             self._wait(inf)
         if not self._cause and (launch := self._start()):
             self._watch(launch)
-        killed = self._kill_tree()
-        self._report(Ended(self._cause or "exit", self._status, killed, self._detail))
+        self._kill_tree()
+        self._report(Ended(self._cause or "exit", self._status, self._detail))
 
     def _start(self) -> Launch | None:
         launch: Launch = self._control.inbox.popleft()
@@ -106,16 +106,15 @@ class Warden:
         elif launch.cpu is not None and cpu - self._cpu_before > launch.cpu:
             self._cause, self._detail = "cpu", f"{launch.cpu:g} s"
 
-    def _kill_tree(self) -> int:
-        """Ask, then force, until nothing is left. Returns how many processes were signalled."""
+    def _kill_tree(self) -> None:
+        """Ask, then force, until nothing is left."""
         if not self._first:
-            return 0
+            return
         began = time.monotonic()
         if self._cause == "memory":
             self._grace = 0.0  # it may be growing fast
         self._reap()
         tree = self._tree()  # parents first: a shell that outlived its child would go on
-        signalled = set(tree)
         # Without a subreaper, the group is the only handle on orphans.
         group = [] if system.ADOPTS_ORPHANS else [-self._first]
         system.send([*tree, *group], signal.SIGTERM, signal.SIGCONT)
@@ -127,12 +126,9 @@ class Warden:
                 continue
             # Kill before looking deeper: a process that keeps forking would outrun a full walk.
             system.send(system.children(os.getpid()), signal.SIGKILL)
-            tree = self._tree()
-            signalled.update(tree)
-            system.send(tree, signal.SIGKILL)
+            system.send(self._tree(), signal.SIGKILL)
             self._wait(time.monotonic() + _RESCAN_EVERY)
         system.send(group, signal.SIGKILL)
-        return len(signalled)
 
     def _tree(self) -> list[int]:
         return system.with_descendants(system.children(os.getpid()))

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 import heeler
-from heeler import Context, Pool, Retry, ScopeClosed, tool
+from heeler import Context, Pool, Retry, Runtime, ScopeClosed, tool
 from heeler.testing import Call
 from tests.support import faulty
 from tests.support.agents import call_once, events_of, play, started
@@ -333,3 +333,18 @@ async def retries_over_a_subprocess():
 async def test_retry_does_not_vouch_for_work_that_is_cut_off_with_it(function):
     [record] = (await call_once(tool(effect="write")(function))).calls
     assert (record.outcome, record.attempts) == ("unknown", 1)
+
+
+def gives_up(ctx: Context):
+    while not ctx.cancelled:
+        pass
+    return "gave up"
+
+
+@pytest.mark.parametrize("isolation", ["process", "thread"])
+async def test_a_tool_that_returns_because_its_time_is_up_has_not_done_its_work(isolation):
+    pay = tool(effect="write", timeout=0.02, isolation=isolation)(gives_up)
+    async with Runtime(store=":memory:") as runtime:
+        records = [await runtime.call(pay) for _ in range(10)]
+    assert {record.status for record in records} == {"timed_out"}
+    assert "done" not in {record.outcome for record in records}

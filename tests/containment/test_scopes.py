@@ -143,7 +143,7 @@ def test_the_hosts_task_factory_stays_in_the_chain_and_the_loop_is_left_as_found
 
 
 def test_a_spawned_task_that_fails_fails_the_call(run):
-    @once
+    @tool(effect="write")
     async def work(ctx: Context):
         async def child():
             raise KeyError("sku")
@@ -152,7 +152,8 @@ def test_a_spawned_task_that_fails_fails_the_call(run):
         await asyncio.sleep(0)
         return "fine"
 
-    assert told(run(call_once(work)))["message"] == "KeyError: 'sku'"
+    result = run(call_once(work))
+    assert (told(result)["message"], result.calls[0].outcome) == ("KeyError: 'sku'", "unknown")
 
 
 SLEEP = f"trap '' TERM; echo $$ >> \"$1\"; exec sleep {faulty.LINGER}"
