@@ -102,7 +102,7 @@ class _ToolWorker:
             raise _Terminated
 
     def _load(self, order: Load) -> Loaded:
-        self._countdown.start(time.monotonic() + order.seconds)
+        self._countdown.start(time.monotonic() + order.seconds, preparing=True)
         try:
             setup, tools = pickle.loads(order.shipment)
             self._tools.update(tools)

@@ -68,8 +68,8 @@ FROM pragma_application_id, pragma_user_version
 """
 _READ = """
 SELECT lines FROM events
-WHERE task_id = ?1 AND last_seq > ?2 AND first_seq >= coalesce(
-    (SELECT max(first_seq) FROM events WHERE task_id = ?1 AND first_seq <= ?2), 0
+WHERE task_id = ? AND last_seq > ? AND first_seq >= coalesce(
+    (SELECT max(first_seq) FROM events WHERE task_id = ? AND first_seq <= ?), 0
 ) ORDER BY first_seq LIMIT 64
 """
 _SUMMARIES = "SELECT id, agent, user, prompt, status, submitted_at, ended_at FROM tasks"
@@ -105,7 +105,7 @@ class SQLiteStore:
             await self._writer.execute_fetchall(insert, values)
 
     async def read(self, task_id: str, after: int) -> list[bytes]:
-        return [lines for (lines,) in await self._select(_READ, task_id, after)]
+        return [lines for (lines,) in await self._select(_READ, *(task_id, after) * 2)]
 
     async def summary(self, task_id: str) -> TaskSummary | None:
         rows = await self._select(f"{_SUMMARIES} WHERE id = ?", task_id)

@@ -5,7 +5,7 @@ import os
 import time
 from math import inf
 
-_DUE, _NEXT_LOOK, _ROUND = range(3)
+_DUE, _NEXT_LOOK, _ROUND, _PREPARING = range(4)
 
 
 class Countdown:
@@ -15,13 +15,14 @@ class Countdown:
     """
 
     def __init__(self) -> None:
-        self._cells = memoryview(mmap.mmap(-1, 24)).cast("d")
+        self._cells = memoryview(mmap.mmap(-1, 32)).cast("d")
         self._cells[_DUE] = self._cells[_NEXT_LOOK] = inf
         self.bell, self.button = os.pipe()
 
-    def start(self, due: float) -> None:
+    def start(self, due: float, *, preparing: bool = False) -> None:
         """In the worker: work begins that must end by `due`, on the monotonic clock."""
         cells = self._cells
+        cells[_PREPARING] = preparing
         cells[_ROUND] += 1
         cells[_DUE] = due
         # A look that is under way may have missed the write above, so it does not count.
@@ -35,6 +36,11 @@ class Countdown:
     def round(self) -> float:
         """Changes with each piece of work."""
         return self._cells[_ROUND]
+
+    @property
+    def preparing(self) -> bool:
+        """The worker is starting up, which no call's CPU limit pays for."""
+        return bool(self._cells[_PREPARING])
 
     @property
     def due(self) -> float:

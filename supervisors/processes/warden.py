@@ -99,8 +99,9 @@ class Warden:
         tree, memory = self._tree(), launch.memory or _DEFAULT_MEMORY
         resident, cpu = system.usage(tree)
         cpu += sum(os.times()[2:4])  # that of orphans which we have reaped
-        if launch.entry and self._countdown.round != self._metered_round:
-            self._metered_round, self._cpu_before = self._countdown.round, cpu
+        countdown = self._countdown
+        if launch.entry and (countdown.preparing or countdown.round != self._metered_round):
+            self._metered_round, self._cpu_before = countdown.round, cpu
         if resident > memory and system.memory_without_repeats(tree) > memory:
             self._cause, self._detail = "memory", f"{memory / 2**20:,.0f} MiB"
         elif launch.cpu is not None and cpu - self._cpu_before > launch.cpu:

@@ -227,8 +227,10 @@ def burns_briefly():
         pass
 
 
-async def test_the_cpu_limit_is_for_each_call():
-    brief = as_worker(burns_briefly, cpu=0.4, size=1)
+async def test_the_cpu_limit_is_for_each_call_and_not_for_setup():
+    brief = as_worker(
+        burns_briefly, cpu=0.4, size=1, setup=lambda: [burns_briefly() for _ in range(6)]
+    )
     result = await play([*[Call(brief.name)] * 8, "done"], [brief])
     assert {call.status for call in result.calls} == {"completed"}
 
