@@ -4,6 +4,7 @@ import atexit
 import concurrent.futures.thread  # noqa: F401 (see the end of this file)
 import ctypes
 import os
+import sys
 import threading
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from functools import partial
@@ -174,11 +175,12 @@ def _for_each(action: Callable[[SyncRuntime], None]) -> None:
         action(runtime)
 
 
-os.register_at_fork(
-    before=_before_fork,
-    after_in_parent=_after_fork_in_parent,
-    after_in_child=partial(_for_each, SyncRuntime._after_fork_in_child),
-)
+if sys.platform != "win32":  # where the import must work, so that `Runtime` can say why it cannot
+    os.register_at_fork(
+        before=_before_fork,
+        after_in_parent=_after_fork_in_parent,
+        after_in_child=partial(_for_each, SyncRuntime._after_fork_in_child),
+    )
 # By the time of `atexit`, thread pools refuse work, so tasks could not even look up a host name.
 # This hook runs just before theirs, and in the children of `multiprocessing` too.
 threading._register_atexit(_for_each, SyncRuntime._drain)  # type: ignore[attr-defined]

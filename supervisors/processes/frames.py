@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 MAX_FRAME = 128 * 2**20
+NO_SIGPIPE: int = getattr(socket, "MSG_NOSIGNAL", 0)
 _CHUNK = 2**16
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -119,7 +120,7 @@ class Link:
 
     def _write(self, data: bytes | bytearray) -> int:
         try:
-            return self._socket.send(data, socket.MSG_NOSIGNAL)
+            return self._socket.send(data, NO_SIGPIPE)
         except BlockingIOError:
             return 0
         except ConnectionError:

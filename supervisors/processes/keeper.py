@@ -17,6 +17,7 @@ from heeler.supervisors.address import Address
 from heeler.supervisors.errors import ActorDeadError, Overloaded
 from heeler.supervisors.processes import system
 from heeler.supervisors.processes.capture import Capture
+from heeler.supervisors.processes.frames import NO_SIGPIPE
 from heeler.supervisors.processes.orders import FORK, GUARD, PING, QUIT, REQUEST, UNGUARD, Launch
 from heeler.supervisors.processes.process import Process
 from heeler.supervisors.processes.sessions import Session
@@ -65,7 +66,7 @@ class KeeperLink:
         self._exit = system.watch_exit(self.pid)
         self._loop.add_reader(self._exit, self._died)
         self._answered = self._pong = self._loop.create_future()
-        self._socket.send(REQUEST.pack(PING, 0), socket.MSG_NOSIGNAL)
+        self._socket.send(REQUEST.pack(PING, 0), NO_SIGPIPE)
         self._loop.add_reader(self._socket.fileno(), self._hear)
 
     @property
@@ -113,7 +114,7 @@ class KeeperLink:
             await asyncio.shield(self._dead)
         finally:
             try:
-                self._socket.send(REQUEST.pack(UNGUARD, pid), socket.MSG_NOSIGNAL)
+                self._socket.send(REQUEST.pack(UNGUARD, pid), NO_SIGPIPE)
             except OSError:
                 pass  # harmless: the keeper can tell when an id has passed to another process
 
@@ -143,7 +144,7 @@ class KeeperLink:
             process.stop(grace)
         try:
             try:
-                self._socket.send(REQUEST.pack(QUIT, 0), socket.MSG_NOSIGNAL)
+                self._socket.send(REQUEST.pack(QUIT, 0), NO_SIGPIPE)
             except OSError:
                 self.kill()
             await wait_until(until, [self._dead, *(process.ended for process in self._processes)])

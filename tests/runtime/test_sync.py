@@ -172,3 +172,10 @@ def test_flask_under_a_forking_threaded_server(tmp_path):
                 server.terminate()
     assert [output for _, output in answers] == [str(2 * n) for n in range(60)]
     assert {stored(tmp_path / "journal.db")[task_id] for task_id, _ in answers} == {"completed"}
+
+
+def test_windows_gets_a_clear_refusal(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "platform", "win32")
+        with pytest.raises(RuntimeError, match="On Windows, use WSL"):
+            SyncRuntime()
