@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import itertools
 import logging
 import random
 import traceback
@@ -59,6 +60,7 @@ async def asyncpg_client(stack, url):
 async def psycopg_client(stack, url):
     pool = psycopg_pool.AsyncConnectionPool(url, min_size=1, max_size=SIZE, open=False)
     await stack.enter_async_context(pool)
+    losses = itertools.count(1)  # not `max_size + 1`, which two losses at once would both read
 
     async def query(n, seconds):
         try:
@@ -69,7 +71,7 @@ async def psycopg_client(stack, url):
             # This pool loses a connection whenever a cancellation lands inside `putconn`, under a
             # plain asyncio.timeout too. That loss is made good here, and any other fails the test.
             if any(frame.name == "putconn" for frame in traceback.extract_tb(error.__traceback__)):
-                await pool.resize(1, pool.max_size + 1)
+                await pool.resize(1, SIZE + next(losses))
             raise
 
     async def hold(all_held):
