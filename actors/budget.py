@@ -5,10 +5,13 @@ from math import inf
 
 from heeler.actors.limits import Limits
 from heeler.supervisors.scope import CONFIRM
-from heeler.supervisors.timing import GRACE, backoff
+from heeler.supervisors.timing import GRACE, JITTER, backoff
 
 _RECENT = 60.0
 """Seconds for which a sample counts. Without an end, one slow spell could bar a call for ever."""
+_LONGEST_PAUSE = 30.0
+_SETTLING = 86_400.0
+"""The most that one owner spends on a task's checks and undos."""
 
 
 class Pace:
@@ -41,6 +44,7 @@ NO_CALL = Pace()
 class Budget:
     __slots__ = (
         "_give_up_at",
+        "_reserve",
         "_step",
         "cutoff",
         "deadline",
@@ -48,16 +52,18 @@ class Budget:
         "horizon",
         "horizon_layer",
         "submitted",
+        "task_deadline",
     )
 
     def __init__(self, limits: Limits, submitted: float) -> None:
         reserve = limits.reserve or min(max(limits.deadline * 0.05, 0.1), 3.0, limits.deadline / 2)
         self.submitted = submitted
-        self.deadline = submitted + limits.deadline
+        self.deadline = self.task_deadline = submitted + limits.deadline
         self.cutoff = self.deadline - reserve
         """When work must stop."""
         self.grace = min(GRACE, reserve / 2)
         self._give_up_at = self.deadline - reserve / 4  # which leaves time for the final write
+        self._reserve = reserve
         self._step = limits.step or inf
         self.horizon = self.cutoff
         """When the calls of this step must stop, whatever their own limits."""
@@ -82,13 +88,26 @@ class Budget:
             return True
         return left > call.median(now, self.submitted) + after.median(now, self.submitted)
 
+    def can_wait(self, now: float, wait: float, call: Pace, after: Pace) -> bool:
+        """As `fits`, and the call has to be over within this step too."""
+        in_step = now + wait + call.median(now, self.submitted) < self.horizon
+        return in_step and self.fits(now, call, after, wait)
+
     def retry_in(
         self, now: float, failures: int, call: Pace, after: Pace, asked: float | None = None
     ) -> float | None:
         """The wait before a retry, or None if none fits. `asked` is a `Retry-After`."""
-        wait = backoff(failures, first=1.0, longest=30.0) if asked is None else asked
-        in_step = now + wait + call.median(now, self.submitted) < self.horizon
-        return wait if in_step and self.fits(now, call, after, wait) else None
+        wait = pause_after(failures, asked)
+        return wait if self.can_wait(now, wait, call, after) else None
+
+    def lift(self, now: float) -> float:
+        """Free checks and undos of the deadline, and return when the final state is due."""
+        # A task that is late already may as well take its reserve to end tidily.
+        due = self._give_up_at if now < self.deadline else now + self._reserve
+        self.cutoff = self.horizon = now + _SETTLING
+        self.deadline = self._give_up_at = self.cutoff + self._reserve + CONFIRM
+        self.horizon_layer = "task"
+        return due
 
     def stop_by(self, now: float) -> float:
         """Until when to wait for work that is told to stop now."""
@@ -102,6 +121,14 @@ class Budget:
             self.cutoff = self.horizon = -inf
         elif layer == "step":
             self.horizon = -inf
+
+
+def pause_after(faults: int, asked: float | None) -> float:
+    return backoff(faults, first=1.0, longest=_LONGEST_PAUSE) if asked is None else asked
+
+
+def longest_pause_after(faults: int) -> float:
+    return min(2.0 ** min(faults - 1, 32), _LONGEST_PAUSE) * JITTER
 
 
 def milliseconds(seconds: float) -> float:

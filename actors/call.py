@@ -1,7 +1,7 @@
-"""One call that the model asked for, from the request to its record."""
+"""One call, from the request to its record."""
 
 from decimal import Decimal
-from time import time
+from hashlib import blake2b
 from typing import Any
 
 import msgspec
@@ -9,15 +9,20 @@ import msgspec
 from heeler.actors import wording
 from heeler.actors.budget import milliseconds
 from heeler.actors.command import Command
-from heeler.actors.events import CallEnded
-from heeler.actors.ledger import Intent, may_repeat
-from heeler.actors.model import Message, ToolCall
-from heeler.actors.records import CallError, CallRecord, CallStatus, Outcome
+from heeler.actors.events import CallStarted
+from heeler.actors.job import Job
+from heeler.actors.ledger import may_repeat
+from heeler.actors.model import ToolCall
+from heeler.actors.records import CallError, CallRecord, CallStatus, Outcome, Source
+from heeler.actors.station import Station
 from heeler.actors.text import clean, clip
-from heeler.actors.toolbox import Station
 from heeler.actors.verdict import Failure, Verdict
 
 _STATUS: dict[str, CallStatus] = {"timeout": "timed_out", "cancelled": "cancelled"}
+_SECOND_BEST = ("fallback", "stale", "default")
+_INTERRUPTED = Verdict(
+    None, Failure("interrupted", "runtime", "The runtime stopped during this call.", fault=True)
+)
 
 
 def _exact(number: str) -> float | str:
@@ -27,6 +32,15 @@ def _exact(number: str) -> float | str:
 
 
 _decode_object = msgspec.json.Decoder(dict[str, Any], float_hook=_exact).decode
+_encode_sorted = msgspec.json.Encoder(order="deterministic", enc_hook=repr).encode
+
+
+def _digest(arguments: dict[str, Any]) -> str:
+    try:
+        text = _encode_sorted(arguments)
+    except TypeError:  # only keys that are strings can be sorted
+        text = _encode_sorted(msgspec.to_builtins(arguments, str_keys=True, enc_hook=repr))
+    return blake2b(text, digest_size=12).hexdigest()
 
 
 class Call:
@@ -36,43 +50,68 @@ class Call:
         "asked",
         "attempts",
         "began",
-        "ended",
+        "digest",
+        "faults",
         "id",
-        "intent",
         "key",
         "number",
         "outcome",
+        "serves",
+        "source",
         "started_at",
         "station",
-        "typed",
+        "verdict",
     )
 
     def __init__(
-        self, asked: ToolCall, task_id: str, number: int, station: Station | None, now: float
+        self, job: Job, asked: ToolCall, call_id: str, number: int, station: Station | None
     ) -> None:
         self.asked = asked
         self.number = number
-        self.id = self.key = f"{task_id}-{number}"
+        self.id = self.key = call_id
         self.station = station
+        """Its own tool's, until it moves on to a fallback."""
         # Some servers send nothing at all for a tool without parameters.
         self.arguments = asked.arguments if asked.arguments.strip() else "{}"
         self.args: dict[str, Any] = {}
-        self.typed: dict[str, Any] = {}
-        self.intent: Intent | None = None
+        self.digest = ""
+        self.serves: str | None = None
+        self.source: Source | None = None
         self.outcome: Outcome = "none"
-        self.attempts = 0
-        self.began, self.started_at = now, time()
-        self.ended: CallEnded | None = None
+        self.attempts = self.faults = 0
+        self.verdict: Verdict | None = None
+        """On its latest try at this station."""
+        self.began, self.started_at = job.clock(), job.now()
 
     def check(self, station: Station) -> Failure | None:
         """Read the arguments, or say what is wrong with them."""
         try:
-            self.typed = station.tool.check_arguments(self.arguments)
+            self.digest = _digest(station.tool.check_arguments(self.arguments))
             self.args = _decode_object(self.arguments)
         except Exception as error:  # a type's own `__post_init__` may raise anything
             message = f"The arguments are not valid: {clip(clean(str(error) or repr(error)), 500)}."
             return Failure("invalid_arguments", "validation", message)
         return None
+
+    def take_up(self, started: CallStarted, outcome: Outcome) -> None:
+        """Go on with an intent that has been tried before, where it was tried."""
+        self.key, self.outcome = started.key, outcome
+        if started.instead_of is not None and self.station is not None:
+            self.station, self.source = self.station.find(started.tool), "fallback"
+
+    def resume(self, job: Job) -> None:
+        """Go on from where an earlier owner left this call, if it got as far as a try."""
+        if earlier := job.state.open_calls.get(self.id):
+            started, ledger = earlier.started, job.state.ledger
+            intent = ledger and ledger.intents.get(started.key)
+            outcome = intent.outcome if intent and not self.serves else earlier.outcome
+            self.take_up(started, outcome)
+            self.attempts, self.args = started.attempt, started.args
+            self.verdict = None if outcome == "none" else _INTERRUPTED
+
+    def fall_back(self, station: Station) -> None:
+        self.station, self.source, self.key = station, "fallback", f"{self.id}-{station.tool.name}"
+        self.faults, self.verdict = 0, None
 
     def error(self, failure: Failure, now: float) -> CallError:
         tool = self.station.tool if self.station else None
@@ -90,27 +129,22 @@ class Call:
             milliseconds(now - self.began),
         )
 
-    def message(self) -> Message:
-        assert self.ended is not None
-        return Message("tool", self.ended.shown, (), self.asked.id)
-
-    def end(self, verdict: Verdict, now: float) -> CallEnded:
-        value, failure, error = verdict.value, verdict.failure, None
+    def record(self, verdict: Verdict, now: float, cause: Failure | None = None) -> CallRecord:
+        """`cause` is why a second-best value had to do."""
+        value, failure = verdict.value, verdict.failure
         status: CallStatus
-        if failure is not None:
+        if failure is None:
+            assert value is not None
+            status = "degraded" if value.lost or self.source in _SECOND_BEST else "completed"
+        else:
+            status = _STATUS.get(failure.code, "failed" if self.attempts else "refused")
             if verdict.printed and self.station and isinstance(self.station.tool, Command):
                 # A command's output is its answer, and shows how far it got.
                 message = f"{failure.message} Its output so far:\n{clean(verdict.printed)}"
                 failure = msgspec.structs.replace(failure, message=message)
-            error = self.error(failure, now)
-            status = _STATUS.get(failure.code, "failed" if self.attempts else "refused")
-            shown = wording.failure_text(error)
-        else:
-            assert value is not None
-            assert self.station is not None
-            status = "degraded" if value.lost else "completed"
-            shown = clip(value.text, self.station.tool.max_output)
-        record = CallRecord(
+        why = failure or cause
+        error = None if why is None else self.error(why, now)
+        return CallRecord(
             error.tool if error else self.asked.name,
             self.id,
             self.number,
@@ -124,7 +158,6 @@ class Call:
             milliseconds(now - self.began),
             self.attempts,
             clean(verdict.printed),
-            failure.trace if failure else "",
+            why.trace if why else "",
+            None if failure else self.source,
         )
-        self.ended = CallEnded(record, shown)
-        return self.ended

@@ -46,6 +46,7 @@ class Command(BaseTool):
         self._refuse_slots_in_scripts()
         slots = dict.fromkeys(slot for part in self.template for slot in _slots(part))
         self.signature = Signature([Parameter(slot, str) for slot in slots])
+        self._finish_declaring()
 
     def check_arguments(self, json: str) -> dict[str, Any]:
         arguments = super().check_arguments(json)

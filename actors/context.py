@@ -3,22 +3,26 @@
 import asyncio
 import inspect
 import logging
-from collections.abc import Callable, Coroutine, Generator, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 
 import msgspec
 
+from heeler.actors.handles import Lock, Service
 from heeler.actors.requests import (
     Completed,
     Exec,
     FindService,
+    Notice,
     Progress,
     Request,
-    ServiceState,
     StartService,
+    StateRequest,
+    StateText,
 )
+from heeler.actors.state import State
 from heeler.actors.text import clean, clip
 from heeler.supervisors.options import check_count, check_seconds
 from heeler.supervisors.processes.commands import PathLike, describe_program
@@ -26,9 +30,14 @@ from heeler.supervisors.processes.readiness import Ready, check_ready
 from heeler.supervisors.scope import Scope, ScopeClosed
 from heeler.supervisors.timing import Clock
 
+if TYPE_CHECKING:
+    from heeler.actors.tool import BaseTool
+
 logger = logging.getLogger("heeler")
 
 T = TypeVar("T")
+
+NO_TASK = "A health check belongs to no task, so it has no folder, state, locks or services."
 
 _MAX_KEEP = 16 * 2**20
 _PROGRESS_BURST = 100
@@ -43,6 +52,16 @@ class Ticket(msgspec.Struct, frozen=True, array_like=True, gc=False):
     version: int
     user: str | None
     tmp: str
+    connect_timeout: float | None = None
+    read_timeout: float | None = None
+    sends_key: bool = False
+
+    @classmethod
+    def of(
+        cls, tool: "BaseTool", key: str, task_id: str, version: int, user: str | None, tmp: str
+    ) -> "Ticket":
+        limits = tool.connect_timeout, tool.read_timeout
+        return cls(key, task_id, version, user, tmp, *limits, tool.effect == "keyed")
 
 
 class Unavailable(msgspec.Struct, frozen=True):
@@ -57,7 +76,13 @@ class Host(Protocol):
     def ask(self, request: Request, then: Callable[[Any], Any]) -> Any:
         """`then(answer)`: as a coroutine on the tool's loop, and after blocking anywhere else."""
 
-    def report(self, progress: Progress) -> None: ...
+    def ask_now(self, request: StateRequest) -> StateText:
+        """For what the host answers without waiting, so that it needs no `await`."""
+
+    def tell(self, notice: Notice) -> None: ...
+
+    def http(self) -> Any:
+        """What makes `ctx.http` for the calls on this loop."""
 
     def expect_clean_up(self) -> None:
         """The tool has deferred something, so a stop should unwind it if it can."""
@@ -78,6 +103,7 @@ class Context:
         "_host",
         "_reports_paid_until",
         "_scope",
+        "_state",
         "_ticket",
     )
 
@@ -98,6 +124,7 @@ class Context:
         self._scope = scope
         self._deferred: list[Callable[[], object]] = []
         self._reports_paid_until = float("-inf")
+        self._state: State | None = None
 
     @property
     def key(self) -> str:
@@ -110,7 +137,7 @@ class Context:
 
     @property
     def version(self) -> int:
-        """The task's version, which every journal write carries."""
+        """Rises with each attempt and each change of owner. Every event carries it too."""
         return self._ticket.version
 
     @property
@@ -137,11 +164,42 @@ class Context:
 
     @property
     def tmp(self) -> Path:
-        """A private folder that the task's calls share. It is removed when the task ends."""
+        """A private folder that the task's calls share. It is removed when the attempt ends."""
         self._check()
+        if not self._ticket.tmp:
+            raise RuntimeError(NO_TASK)
         folder = Path(self._ticket.tmp)
         folder.mkdir(mode=0o700, exist_ok=True)
         return folder
+
+    @property
+    def state(self) -> State:
+        """A dict of JSON values for the task. It is cut back with the conversation."""
+        self._check()
+        if self._state is None:
+            self._state = State(self._ask_state)
+            self._deferred.insert(0, self._write_state_back)
+        return self._state
+
+    @property
+    def http(self) -> Any:
+        """An aiohttp client with this tool's limits, which sends a `keyed` tool's key."""
+        self._check()
+        if self._scope is None:
+            raise TypeError(
+                "ctx.http needs an event loop: make this tool `async def`. With "
+                "isolation='process' it can still be killed."
+            )
+        return self._host.http().client(self, self._ticket)
+
+    def lock(self, name: str) -> Lock:
+        """A lock for all runtimes on this store. It is released at the latest when the try ends.
+
+        If it is lost, because the runtime's lease ran out, the try is stopped.
+        """
+        if not isinstance(name, str) or not 0 < len(name) <= 1_000 or clean(name) != name:
+            raise TypeError(f"A lock's name is a string of 1 to 1,000 characters; got {name!r}.")
+        return Lock(self, name)
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Start a task that is part of this call. If it fails, the call fails."""
@@ -183,8 +241,8 @@ class Context:
         ready: Ready = None,
         cwd: PathLike | None = None,
         env: Mapping[str, str] | None = None,
-    ) -> "Service":
-        """Start a program that lives until the task ends, unless it is running already.
+    ) -> Service:
+        """Start a program that lives until the attempt ends, unless it is running already.
 
         Returns once it is `ready`: a loopback port that it listens on, or text that it prints.
         Without `argv`, this finds a service that an earlier call started, or raises LookupError.
@@ -218,11 +276,19 @@ class Context:
         paid_until = max(self._reports_paid_until, now) + 1 / _PROGRESS_PER_SECOND
         if paid_until - now < (_PROGRESS_BURST + 0.5) / _PROGRESS_PER_SECOND:
             self._reports_paid_until = paid_until
-            self._host.report(Progress(clip(clean(str(message)), 1_000)))
+            self._host.tell(Progress(clip(clean(str(message)), 1_000)))
 
     def _check(self) -> None:
         if self.cancelled:
             raise ScopeClosed
+
+    def _ask_state(self, request: StateRequest) -> StateText:
+        self._check()
+        return self._host.ask_now(request)
+
+    def _write_state_back(self) -> None:
+        if self._state is not None and not self.cancelled:
+            self._state._write_back()
 
     def _fence(self) -> None:
         self._due = float("-inf")
@@ -243,34 +309,3 @@ class Context:
                 pass  # the grace has run out, but the remaining ones are still owed their turn
             except Exception:
                 logger.exception("A deferred clean-up of call %s failed", self.key)
-
-
-class Service:
-    """A program started with `ctx.service`. In an `async def` tool, await its methods."""
-
-    def __init__(self, ctx: Context, name: str, state: ServiceState) -> None:
-        self._ctx = ctx
-        self.name = name
-        self.pid = state.pid
-        self.running = state.running
-        """As of the last look."""
-
-    if TYPE_CHECKING:  # one signature serves async tools, which await it, and plain ones
-
-        def __await__(self) -> Generator[Any, None, Self]: ...
-
-    def logs(self) -> Any:
-        """The head and tail of all that it has printed."""
-        return self._look(stop=False)
-
-    def stop(self) -> Any:
-        """Kill its whole tree, and return its logs."""
-        return self._look(stop=True)
-
-    def _look(self, *, stop: bool) -> Any:
-        self._ctx._check()
-        return self._ctx._host.ask(FindService(self.name, stop), self._update)
-
-    def _update(self, state: ServiceState) -> str:
-        self.running = state.running
-        return state.logs

@@ -1,39 +1,55 @@
-"""The one way in which a task ends: stop its work, clear up, write the final state."""
+"""The one way in which a task's work stops, and what follows: another attempt, another owner,
+the settling of its effects, or its final state."""
 
-import msgspec
+from collections.abc import Callable
+from functools import partial
 
-from heeler.actors.job import Ending, Job
-from heeler.actors.model import Usage
-from heeler.actors.records import Residue, Stop
+from heeler.actors.events import TaskStopping
+from heeler.actors.job import Job
+from heeler.actors.settler import Settler, finish, has_effects_to_settle, stop_work
+from heeler.actors.stops import SHUTDOWN, Ending
 from heeler.actors.tool_calls import ToolCalls
 from heeler.supervisors.scope import Scope
 
+_UNDONE = ("failed", "cancelled", "deadline_exhausted")
+
 
 async def end_task(
-    job: Job, ending: Ending, tools: ToolCalls, usage: Usage, scope: Scope | None = None
+    job: Job,
+    ending: Ending,
+    tools: ToolCalls,
+    scope: Scope | None = None,
+    try_again: Callable[[Ending], bool] | None = None,
 ) -> None:
     """`scope` holds the tasks that make the model and tool calls, if they still run."""
     stop = job.stop_now(ending)
-    residue: list[Residue] = []
+    job.on_interrupt = None
+    if ending.status is None:
+        job.stopping = job.stopping or ending
     try:
-        if job.premises is not None:
-            job.premises.warn_services()
-        if scope is not None and not scope.empty:
-            leftovers = await scope.close(job.budget.grace)
-            residue += [Residue(left.kind, left.description) for left in leftovers]
-        if tools.busy:
-            await tools.abort(ending.failure)
-        if job.premises is not None:
-            residue += await job.premises.clear()
-    finally:  # even if we are killed here, there is a final state
-        calls = tools.close(ending.failure)
-        status = ending.status
-        residue += tools.residue(completed=status == "completed")
-        if status == "completed" and tools.has_unknown_effect:
-            status, stop = "needs_review", _for_review(stop)
-        job.end(status, ending.output, stop, calls, residue, usage)
+        await stop_work(job, ending, tools.retrier.dispatcher, scope)
+    finally:  # even if we are killed here, the task is not left without a state
+        asked = job.stopping
+        if asked and asked.status is not None and (ending.status is None or ending.retry_from):
+            ending, stop = asked, job.stop_now(asked)
+        elif ending.status is None and not job.facilities.can_suspend:
+            ending = SHUTDOWN
+        # Only a suspension leaves calls open.
+        job.stopping = asked if ending.status is None else None
+        tools.close(ending.failure)
+        job.stopping = job.leaving
+        if ending.status is None:
+            job.suspend(ending)
+        elif not (ending.retry_from and try_again and try_again(ending)):
+            undo = ending.status in _UNDONE
+            _settle(job, TaskStopping(ending.status, ending.output, stop, undo))
 
 
-def _for_review(stop: Stop) -> Stop:
-    message = "Whether one of the task's actions took effect is unknown."
-    return msgspec.structs.replace(stop, layer="ledger", reason="unknown_effect", message=message)
+def _settle(job: Job, stopping: TaskStopping) -> None:
+    job.decided = True
+    if effects := job.state.ledger is not None and has_effects_to_settle(job, stopping):
+        job.record(stopping)
+        job.log.hurry()
+    busy = effects or job.owed_hooks or (job.premises and job.premises.files_left())
+    if not (busy and job.hand_to(partial(Settler, job, stopping))):
+        finish(job, stopping, hand_on=True)

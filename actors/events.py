@@ -1,12 +1,16 @@
-"""The events of a task's log. Their names and fields are part of the journal's format."""
+"""The events of a task's log. Their names and fields are part of the journal's format.
 
-from collections.abc import Iterable
-from typing import Any
+A field that an older format lacks has a default.
+"""
+
+from functools import reduce
+from operator import or_
+from typing import Any, Literal
 
 import msgspec
 
 from heeler.actors.model import Message, Usage
-from heeler.actors.records import CallError, CallRecord, Residue, Result, Status, Stop
+from heeler.actors.records import CallError, CallRecord, Outcome, Residue, Status, Stop
 
 
 class Event(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind", gc=False):
@@ -29,6 +33,13 @@ class TaskSubmitted(Event, frozen=True, tag="task_submitted"):
     history: tuple[Message, ...]
     user: str | None
     limits: dict[str, Any]
+    tools: tuple[str, ...] = ()
+    """The names of those that the model is offered."""
+    key: str | None = None
+    scratch: str = ""
+    """The random part of the name of `ctx.tmp`."""
+    is_call: bool = False
+    """From `Runtime.call`: `agent` is a tool, and `prompt` its arguments."""
 
 
 class ModelStarted(Event, frozen=True, tag="model_started"):
@@ -37,6 +48,8 @@ class ModelStarted(Event, frozen=True, tag="model_started"):
     window_ms: float
     last: bool
     """The model is asked for a conclusion, and may call no tools."""
+    note: str | None = None
+    """What Heeler adds to the conversation first."""
 
 
 class ModelReplied(Event, frozen=True, tag="model_replied"):
@@ -64,6 +77,25 @@ class CallStarted(Event, frozen=True, tag="call_started"):
     args: dict[str, Any]
     attempt: int
     window_ms: float
+    effect: str = "read"
+    number: int = 0
+    digest: str = ""
+    """Equal for equal arguments, however the model spelled them."""
+    instead_of: str | None = None
+    """The tool that this one is the fallback of."""
+    serves: str | None = None
+    """For an undo, a check or a hook: the key of the call that it is for."""
+
+
+class TryFailed(Event, frozen=True, tag="try_failed"):
+    call_id: str
+    code: str
+    outcome: Outcome
+    counts_as: Literal["fault", "answer"] | None
+    pause: float
+    """Seconds before the tool may be tried again."""
+    abandoned: bool
+    """Some of its work would not stop."""
 
 
 class CallProgress(Event, frozen=True, tag="call_progress"):
@@ -81,6 +113,42 @@ class CallEnded(Event, frozen=True, tag="call_ended"):
     record: CallRecord
     shown: str
     """The result as the model reads it."""
+    digest: str = ""
+    """Of the arguments, if this is the result of a read."""
+    serves: str | None = None
+
+
+class EffectSettled(Event, frozen=True, tag="effect_settled"):
+    key: str
+    outcome: Outcome
+    by: Literal["tool", "check", "undo", "person"]
+    value: Any = None
+    note: str = ""
+
+
+class StateChanged(Event, frozen=True, tag="state_changed"):
+    values: dict[str, str | None]
+    """As JSON; None for one that was deleted."""
+
+
+class AttemptStarted(Event, frozen=True, tag="attempt_started"):
+    attempt: int
+    reason: str
+    message: str
+    to_start: bool
+    """Otherwise the conversation is cut back to its last finished step."""
+    note: str | None
+    tools: tuple[str, ...]
+
+
+class TaskSuspended(Event, frozen=True, tag="task_suspended"):
+    message: str
+
+
+class TaskResumed(Event, frozen=True, tag="task_resumed"):
+    """The first write of a new owner."""
+
+    owner: str
 
 
 class LoopBlocked(Event, frozen=True, tag="loop_blocked"):
@@ -89,52 +157,34 @@ class LoopBlocked(Event, frozen=True, tag="loop_blocked"):
     blocked_ms: float
 
 
+class TaskStopping(Event, frozen=True, tag="task_stopping"):
+    """The conversation is over. Checks and undos come before the final state."""
+
+    status: Status
+    output: str | None
+    stop: Stop
+    undo: bool
+
+
 class TaskEnded(Event, frozen=True, tag="task_ended"):
     status: Status
     output: str | None
     stop: Stop
     residue: list[Residue]
     usage: Usage
+    settling: bool = False
+    """Checks or undos go on, and `residue_changed` will follow."""
+
+
+class ResidueChanged(Event, frozen=True, tag="residue_changed"):
+    residue: list[Residue]
 
 
 class TaskLate(Event, frozen=True, tag="task_late"):
-    """The only event that can follow `task_ended`: a write cannot tell of its own delay."""
+    """Follows `task_ended`, since a write cannot tell of its own delay."""
 
     late_ms: float
     cause: str
 
 
-decode_events = msgspec.json.Decoder(
-    TaskSubmitted
-    | ModelStarted
-    | ModelReplied
-    | ModelFailed
-    | CallStarted
-    | CallProgress
-    | CallRetrying
-    | CallEnded
-    | LoopBlocked
-    | TaskEnded
-    | TaskLate
-).decode_lines
-
-
-def result_of(task_id: str, events: Iterable[Event]) -> Result | None:
-    """The result that a log amounts to, or None if the task has not ended."""
-    calls, result = [], None
-    for event in events:
-        if isinstance(event, CallEnded):
-            calls.append(event.record)
-        elif isinstance(event, TaskEnded):
-            calls.sort(key=lambda call: call.number)
-            result = Result(
-                task_id, event.status, event.output, event.stop, calls, event.residue, event.usage
-            )
-        elif isinstance(event, TaskLate) and result is not None:
-            result = with_lateness(result, event)
-    return result
-
-
-def with_lateness(result: Result, late: TaskLate) -> Result:
-    stop = msgspec.structs.replace(result.stop, late_ms=late.late_ms, late_cause=late.cause)
-    return msgspec.structs.replace(result, stop=stop)
+decode_events = msgspec.json.Decoder(reduce(or_, Event.__subclasses__())).decode_lines

@@ -4,6 +4,7 @@ import asyncio
 
 import msgspec
 
+from heeler.actors.breaker import Circuit
 from heeler.actors.tool import BaseTool
 from heeler.actors.tries import Invoke, Runner, Site, Try
 from heeler.actors.verdict import Failure
@@ -28,14 +29,16 @@ class Executor(Actor):
         runner: Runner,
         keeper: Address,
         slots: asyncio.Semaphore | None,
+        circuit: Circuit,
         running: dict[str, Try],
     ) -> None:
-        """`slots` outlast this instance, as abandoned work may. `running` is kept up to date, for
-        the watchdog to read while the loop is blocked."""
+        """`slots` and `circuit` outlast this instance. `running` is kept up to date, for the
+        watchdog to read while the loop is blocked."""
         self._tool = tool
         self._runner = runner
         self._keeper = keeper
         self._slots = slots
+        self._circuit = circuit
         self._running = running
 
     async def on_start(self) -> None:
@@ -43,6 +46,7 @@ class Executor(Actor):
             self._tool,
             self._runner,
             self._slots,
+            self._circuit,
             self._keeper,
             self.scope,
             self.timers,

@@ -4,12 +4,12 @@ import asyncio
 import contextvars
 import threading
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from heeler.actors.async_body import run_body
 from heeler.actors.context import Context
-from heeler.actors.requests import Answer, Progress, Request
-from heeler.actors.serving import report, serve
+from heeler.actors.requests import Answer, Notice, Request, StateRequest, StateText
+from heeler.actors.serving import hear, serve, serve_now
 from heeler.actors.tool import Tool
 from heeler.actors.tries import Try
 from heeler.actors.values import Value, encode_value
@@ -58,11 +58,19 @@ class _InHost:
             return self._serve(request, then)
         return then(asyncio.run_coroutine_threadsafe(self._serve_thread(request), loop).result())
 
-    def report(self, progress: Progress) -> None:
+    def ask_now(self, request: StateRequest) -> StateText:
         if asyncio._get_running_loop() is self._this.loop:
-            report(self._this, progress)
+            return serve_now(self._this, request)
+        return cast(StateText, self.ask(request, lambda answer: answer))
+
+    def tell(self, notice: Notice) -> None:
+        if asyncio._get_running_loop() is self._this.loop:
+            hear(self._this, notice)
         else:
-            post(self._this.loop, report, self._this, progress)
+            post(self._this.loop, hear, self._this, notice)
+
+    def http(self) -> Any:
+        return self._this.invoke.facilities.http()
 
     def expect_clean_up(self) -> None:
         pass
@@ -110,7 +118,7 @@ class _ToolThread(threading.Thread):
         try:
             answer = encode_value(self._variables.run(self._tool.function, **self._arguments))
         except BaseException as error:
-            answer = failure_from(error)
+            answer = failure_from(error, self._tool.faults)
         self.late = self._ctx.cancelled
         try:
             self._variables.run(self._ctx._unwind)

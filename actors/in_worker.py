@@ -7,8 +7,8 @@ from typing import Any
 
 from heeler.actors.errors import WorkerError
 from heeler.actors.in_program import failure_of_death
-from heeler.actors.requests import Progress
-from heeler.actors.serving import report, serve
+from heeler.actors.requests import Notice
+from heeler.actors.serving import hear, serve
 from heeler.actors.text import clean, first_line
 from heeler.actors.tool import Tool
 from heeler.actors.tool_pool import ToolPool
@@ -72,7 +72,7 @@ class _WorkerCall:
             this.outputs = (worker.process.stdout,)
             worker.listener = self._hear
 
-    def _hear(self, message: Done | Ask | Withdraw | Progress | ProcessEnded) -> None:
+    def _hear(self, message: Done | Ask | Withdraw | Notice | ProcessEnded) -> None:
         this = self._this
         if this.stopping:
             if isinstance(message, Ask):
@@ -82,8 +82,8 @@ class _WorkerCall:
             self._finish(message)
         elif isinstance(message, ProcessEnded):
             this.complete(failure_of_death(message, this))
-        elif isinstance(message, Progress):
-            report(this, message)
+        elif isinstance(message, Notice):
+            hear(this, message)
         elif isinstance(message, Ask):
             task = self._requests[message.number] = this.scope.spawn(self._answer(message))
             task.add_done_callback(partial(self._close_request, message.number))

@@ -1,55 +1,59 @@
-"""A task from its submission to its stored result: what outlasts its planner."""
+"""A task for as long as this runtime owns it: what outlasts its planners."""
 
 import asyncio
 import os
 import time
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from heeler.actors.budget import Budget, milliseconds
-from heeler.actors.events import TaskEnded, TaskLate, with_lateness
-from heeler.actors.journal import TaskLog
+from heeler.actors.errors import Superseded
+from heeler.actors.events import (
+    CallStarted,
+    Event,
+    ResidueChanged,
+    TaskEnded,
+    TaskLate,
+    TaskSuspended,
+)
 from heeler.actors.limits import Limits
-from heeler.actors.model import Usage
+from heeler.actors.locks import Locks
 from heeler.actors.premises import Premises
 from heeler.actors.records import CallRecord, Residue, Result, Status, Stop
-from heeler.actors.verdict import Failure
-from heeler.supervisors.timing import Timers, resolve
+from heeler.actors.stops import LEASE_LOST, Ending
+from heeler.actors.task_log import TaskLog
+from heeler.actors.task_state import TaskState
+from heeler.supervisors.scope import Leftover
+from heeler.supervisors.timing import Clock, Timers, resolve
+
+if TYPE_CHECKING:
+    from heeler.actors.station import Station
+
+PARK_AFTER = 4
+"""Deaths of the host in a row during one call. The last try before that is made alone."""
+
+Tell = Callable[[Ending], None]
 
 
-class Ending(msgspec.Struct, frozen=True, gc=False):
-    """Tells a planner how its task is to end. The first to arrive decides."""
+class Facilities(msgspec.Struct, frozen=True):
+    """What a runtime provides to all its tasks."""
 
-    status: Status
-    layer: str
-    reason: str
-    message: str
-    output: str | None = None
-    after_calls: bool = False
-    """Let the tool calls that are running finish first."""
-
-    @property
-    def failure(self) -> Failure:
-        """What becomes of a call that this ending cuts off."""
-        return Failure("timeout" if self.layer == "task" else "cancelled", self.layer, self.message)
-
-
-CALLER_LEFT = Ending("cancelled", "user", "caller_cancelled", "The caller was cancelled.")
-SHUTDOWN = Ending("cancelled", "runtime", "shutdown", "The runtime was shut down.")
-
-
-class Halt(Exception):
-    """Raised within a planner when its task cannot go on."""
-
-    def __init__(self, ending: Ending) -> None:
-        self.ending = ending
-
-
-def out_of_time(limits: Limits, output: str | None = None) -> Ending:
-    message = f"The task's deadline of {limits.deadline:g} s left no time to finish."
-    return Ending("deadline_exhausted", "task", "deadline", message, output)
+    deps: Any
+    timers: Timers
+    now: Clock
+    """Unix time."""
+    locks: Locks
+    http: Callable[[], Any]
+    can_suspend: bool
+    start_actor: Callable[[str, Callable[[], object]], Tell | None]
+    """Gives None if the tree takes no more."""
+    blame: Callable[[float], str | None]
+    """Names what has blocked the loop since a given time, if anything has."""
+    on_release: Callable[["Job"], object]
+    trial: asyncio.Lock
+    """Held by the one call that is under suspicion of killing its hosts."""
 
 
 def new_task_id() -> str:
@@ -59,77 +63,137 @@ def new_task_id() -> str:
 
 class Job:
     __slots__ = (
-        "_blame",
-        "_on_result",
         "_waiters",
         "budget",
         "clock",
-        "deps",
+        "decided",
+        "facilities",
         "id",
+        "late_because",
+        "leaving",
+        "leftovers",
         "limits",
         "log",
         "loop",
+        "now",
         "on_interrupt",
+        "owed_hooks",
         "premises",
+        "released",
         "result",
+        "resumed",
+        "state",
+        "stations",
         "stopping",
         "timers",
-        "user",
     )
 
     def __init__(
         self,
         log: TaskLog,
+        state: TaskState,
         limits: Limits,
-        user: str | None,
-        deps: Any,
-        timers: Timers,
-        blame: Callable[[float], str | None],
-        on_result: Callable[["Job"], object],
+        stations: Mapping[str, "Station"],
+        facilities: Facilities,
     ) -> None:
-        """`blame` names what has blocked the loop since a given time, if anything has."""
         self.id = log.task_id
         self.log = log
+        self.state = state
         self.limits = limits
-        self.user = user
-        self.deps = deps
-        self.timers = timers
-        self.clock = timers.clock
-        self.budget = Budget(limits, timers.clock())
-        self.loop = log.loop
-        self.premises: Premises | None = None
+        self.stations = stations
+        self.facilities = facilities
+        self.timers, self.now = facilities.timers, facilities.now
+        self.loop, self.clock = log.loop, self.timers.clock
+        self.resumed = log.stored > 0
+        age = max(self.now() - state.submitted.at, 0) if self.resumed else 0
+        self.budget = Budget(limits, self.clock() - age)
+        self.late_because = "no runtime was running it" if age > limits.deadline else None
+        self.premises: Premises | None = Premises(self) if self.resumed else None
+        self.leftovers: list[tuple[Leftover, Residue]] = []
+        self.owed_hooks: list[tuple[Station, CallRecord]] = []
         self.stopping: Ending | None = None
-        """The ending that has been asked for. Once it is set, no call starts."""
-        self.on_interrupt: Callable[[Ending], None] | None = None
+        """What whoever runs the task has been told. While it is set, no call starts."""
+        self.leaving: Ending | None = None
+        """The suspension that has been asked for, even if an ending takes its place."""
+        self.decided = False
+        """How the task ends can no longer change."""
+        self.on_interrupt: Tell | None = None
         self.result: Result | None = None
-        self._blame = blame
-        self._on_result = on_result
-        self._waiters: list[asyncio.Future[Result]] = []
+        self.released = False
+        self._waiters: list[asyncio.Future[Result | None]] = []
+        log.on_superseded = lambda: self.interrupt(LEASE_LOST)
+
+    @property
+    def suspending(self) -> bool:
+        return self.stopping is not None and self.stopping.status is None
+
+    def record(self, event: Event) -> None:
+        self.log.add(event)
+        self.state.apply(event)
+
+    def hand_to(self, actor: Callable[[], object]) -> bool:
+        """Start the actor that runs the task from here on. False if that is not possible."""
+        # The one before it may still be on its way out, so each has a name of its own.
+        name = f"{self.id}.{self.log.seq}" if self.log.seq else self.id
+        self.on_interrupt = self.facilities.start_actor(name, actor)
+        if self.on_interrupt is not None and self.stopping is not None:
+            self.on_interrupt(self.stopping)
+        return self.on_interrupt is not None
 
     def interrupt(self, ending: Ending) -> None:
-        """Ask whoever runs the task to end it. Only the first request of each urgency counts."""
-        tell = self.on_interrupt
-        if tell is None or (ending.after_calls and self.stopping):
+        """Ask for the task to stop. An ending beats a suspension, and otherwise the first reason
+        stands unless it was a gentle one."""
+        asked = self.stopping
+        if ending.status is None:
+            self.leaving = ending
+            if asked is not None and asked.status is not None:
+                ending = msgspec.structs.replace(asked, after_calls=ending.after_calls)
+        elif self.decided:
             return
-        self.stopping = ending
-        if not ending.after_calls:
-            self.on_interrupt = None
-        tell(ending)
+        outranks = asked is None or (asked.status is None and ending.status is not None)
+        if outranks or (asked and asked.after_calls and not ending.after_calls):
+            self.stopping = ending
+            if self.on_interrupt is not None:
+                self.on_interrupt(ending)
+
+    def suspects(self, name: str) -> bool:
+        """Whether a call is on its last chance, and so has to hold `Facilities.trial`."""
+        return self.state.strikes.get(name, 0) >= PARK_AFTER - 1
+
+    def station_of(self, tried: CallStarted) -> "Station | None":
+        """None if the tool has gone since, or has another effect."""
+        own = self.stations.get(tried.instead_of or tried.tool)
+        found = own and own.find(tried.tool)
+        return found if found and found.tool.effect == tried.effect else None
+
+    def claim(self, then: Callable[[], None]) -> None:
+        """Store the first event of this owner. Unless another was quicker, go on with `then`."""
+
+        def claimed(error: BaseException | None) -> None:
+            if error is not None:
+                return self._release()
+            self.result = self.state.result(self.id)  # only its undos may be left
+            if self.result is not None:
+                self._wake()
+            then()
+
+        self._once_stored(claimed)
 
     def open_premises(self) -> Premises:
         if self.premises is None:
-            self.premises = Premises(self.log, self.budget, self.clock)
+            self.premises = Premises(self)
         return self.premises
 
     async def news(self, after: int) -> None:
-        """Wait until an event later than `after` may be stored, or the result is in."""
-        if self.log.stored <= after and self.result is None:
+        """Wait until an event later than `after` may be stored, or the waiting is over."""
+        if self.log.stored <= after and self.result is None and not self.released:
             await self.log.listen()
 
-    async def wait(self) -> Result:
-        if self.result is not None:
+    async def wait(self) -> Result | None:
+        """The result, or None if the task has left this runtime without one."""
+        if self.result is not None or self.released:
             return self.result
-        waiter: asyncio.Future[Result] = self.loop.create_future()
+        waiter: asyncio.Future[Result | None] = self.loop.create_future()
         self._waiters.append(waiter)
         try:
             return await waiter
@@ -138,52 +202,75 @@ class Job:
 
     def stop_now(self, ending: Ending) -> Stop:
         elapsed = milliseconds(self.clock() - self.budget.submitted)
-        return Stop(ending.layer, ending.reason, ending.message, time.time(), elapsed)
+        return Stop(ending.layer, ending.reason, ending.message, self.now(), elapsed)
 
     def end(
-        self,
-        status: Status,
-        output: str | None,
-        stop: Stop,
-        calls: list[CallRecord],
-        residue: list[Residue],
-        usage: Usage,
+        self, status: Status, output: str | None, stop: Stop, residue: list[Residue], settling: bool
     ) -> None:
         """Write the one final state. Waiters get the result when it is stored."""
+        if not settling:
+            self._let_go(residue)
+        self.record(TaskEnded(status, output, stop, residue, self.state.usage, settling))
+        asked_at, deadline = self.clock(), self.budget.task_deadline
+        self._once_stored(lambda error: self._ended(error, asked_at, deadline, not settling))
+
+    def amend(self, residue: list[Residue]) -> None:
+        """The checks and undos that outlasted the final state are over."""
+        self._let_go(residue)
+        self.record(ResidueChanged(residue))
+        self._once_stored(lambda error: self._deliver(error, release=True))
+
+    def suspend(self, ending: Ending) -> None:
+        """Put the task up for adoption."""
+        self.on_interrupt, self.decided, self.log.needs = None, True, "adoption"
+        self.record(TaskSuspended(ending.message))
+        self._once_stored(lambda _: self._release())
+
+    def _let_go(self, residue: list[Residue]) -> None:
         self.on_interrupt = None
-        self.log.end(TaskEnded(status, output, stop, residue, usage))
-        result = Result(self.id, status, output, stop, calls, residue, usage)
-        asked_at = self.clock()
+        unsettled = residue and any(left.is_effect for left in residue)
+        self.log.needs = "person" if unsettled else "nothing"
+
+    def _once_stored(self, then: Callable[[BaseException | None], None]) -> None:
         write = self.log.commit()
         if write.done():
-            self._stored(write, result, asked_at)
+            then(write.exception())
         else:
-            write.add_done_callback(lambda write: self._stored(write, result, asked_at))
+            write.add_done_callback(lambda write: then(write.exception()))
 
-    def _stored(self, write: asyncio.Future[None], result: Result, asked_at: float) -> None:
-        now, deadline = self.clock(), self.budget.deadline
-        if error := write.exception():
-            note = Residue("journal", f"This final state is not stored: {error}")
-            self._deliver(msgspec.structs.replace(result, residue=[*result.residue, note]))
-        elif now <= deadline:
-            self._deliver(result)
-        else:
-            slow_store = now - asked_at >= (now - deadline) / 2
-            cause = self._blame(deadline) or (
-                "the store was slow" if slow_store else "the event loop was busy"
-            )
-            late = TaskLate(milliseconds(now - deadline), cause)
-            self.log.add(late)
+    def _ended(
+        self, error: BaseException | None, asked_at: float, deadline: float, release: bool
+    ) -> None:
+        now = self.clock()
+        if error is not None or now <= deadline or self.log.needs == "adoption":
+            self._deliver(error, release=release)
+            return
+        slow_store = now - asked_at >= (now - deadline) / 2
+        cause = self.late_because or self.facilities.blame(deadline)
+        cause = cause or ("the store was slow" if slow_store else "the event loop was busy")
+        self.record(TaskLate(milliseconds(now - deadline), cause))
+        # The final state is stored, whatever becomes of the note.
+        self._once_stored(lambda _: self._deliver(None, release=release))
 
-            def deliver(note: asyncio.Future[None]) -> None:
-                note.exception()  # the final state is stored, whatever became of the note
-                self._deliver(with_lateness(result, late))
+    def _deliver(self, error: BaseException | None, *, release: bool) -> None:
+        if not isinstance(error, Superseded):  # then the new owner's word counts
+            result = self.state.result(self.id)
+            if result is not None and error is not None:
+                note = Residue("journal", f"This final state is not stored: {error}")
+                result = msgspec.structs.replace(result, residue=[*result.residue, note])
+            self.result = result
+        if release:
+            self._release()
+        elif self.result is not None:
+            self._wake()
 
-            self.log.commit().add_done_callback(deliver)
+    def _release(self) -> None:
+        self.released = True
+        self.log.on_superseded = self.premises = None  # cycles that would wait for the collector
+        self.facilities.on_release(self)
+        self._wake()
 
-    def _deliver(self, result: Result) -> None:
-        self.result = result
+    def _wake(self) -> None:
         self.log.wake_listeners()
-        self._on_result(self)
         for waiter in self._waiters:
-            resolve(waiter, result)
+            resolve(waiter, self.result)

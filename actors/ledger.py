@@ -1,23 +1,51 @@
-"""What a task has done to the world, and so what it may still do. Pure."""
+"""What a task has done to the world, and so what it may still do. Pure: it only reads events."""
 
+from collections.abc import Container, Iterator
+from math import inf
 from typing import Any
 
 import msgspec
 
-from heeler.actors.records import Outcome, Residue
+from heeler.actors.events import CallEnded, CallStarted, EffectSettled, TryFailed
+from heeler.actors.records import CallRecord, CallStatus, Outcome, Residue, ResidueKind
 from heeler.actors.tool import BaseTool
 from heeler.actors.verdict import Failure, Verdict
+from heeler.supervisors.timing import GRACE
 
 
-class Intent(msgspec.Struct):
+class Intent(msgspec.Struct, eq=False, gc=False):
     """One thing that the model wants done, however many tries and requests that takes."""
 
-    tool: BaseTool
-    call_id: str
-    key: str
-    arguments: Any
-    """In a form that is equal however the model spelled them."""
-    outcome: Outcome = "none"
+    started: CallStarted
+    """Its latest try."""
+    number: int
+    """The latest call that asked for it."""
+    outcome: Outcome = "unknown"
+    value: Any = None
+    quiet_at: float = inf
+    """Since when nothing of its tries can have been alive."""
+    undo: Outcome = "none"
+    undo_failure: str | None = None
+    """Why its undo was given up."""
+
+    @property
+    def asked(self) -> str:
+        """The tool that the model named, which a fallback may have stood in for."""
+        return self.started.instead_of or self.started.tool
+
+    def is_for(self, tool: str, digest: str) -> bool:
+        return self.started.digest == digest and self.asked == tool
+
+    def concerns(self, tool: str, backs_up: Container[str]) -> bool:
+        """Whether a call to this tool might do the same thing again."""
+        return tool in (self.asked, self.started.tool) or self.asked in backs_up
+
+    def record(self) -> CallRecord:
+        """As `check` and `undo` get it."""
+        last = self.started
+        status: CallStatus = "completed" if self.outcome == "done" else "failed"
+        head = (last.tool, last.call_id, self.number, last.key, last.args)
+        return CallRecord(*head, status, self.outcome, self.value, None, last.at, 0, last.attempt)
 
 
 def outcome_of(tool: BaseTool, verdict: Verdict, before: Outcome) -> Outcome:
@@ -34,63 +62,151 @@ def may_repeat(tool: BaseTool, outcome: Outcome) -> bool:
 
 
 class Ledger:
-    """Tracks the calls of `keyed` and `write` tools."""
+    """Tracks the calls of `keyed` and `write` tools. All its tables are by key."""
 
-    __slots__ = ("_intents", "_step_begins", "_unsettled")
+    __slots__ = ("_fresh", "_unclaimed", "_warned", "_warning", "intents", "unheard")
 
     def __init__(self) -> None:
-        self._intents: list[Intent] = []
-        self._step_begins = 0
-        self._unsettled: dict[str, Intent] = {}
-        """By tool: the intent that may have gone through without the model seeing it succeed."""
+        self.intents: dict[str, Intent] = {}
+        self.unheard: dict[str, Intent] = {}
+        """They may have gone through, and the model has not been shown a success."""
+        self._unclaimed: dict[str, Intent] = {}
+        """They went through, and their results have been cut from the conversation."""
+        self._fresh: list[Intent] = []
+        """They went through in this step, whose results the model has yet to see."""
+        self._warned: set[str] = set()
+        """The tools whose unclaimed records the model has been shown."""
+        self._warning: set[str] = set()
 
-    def begin_step(self) -> None:
-        """The model has now seen the results of all earlier calls."""
-        self._step_begins = len(self._intents)
+    def admit(self, tool: str, digest: str, backs_up: Container[str]) -> Intent | Failure | None:
+        """The earlier intent that a call repeats, why it may not run, or None for a new intent.
 
-    def admit(self, tool: BaseTool, call_id: str, arguments: Any) -> Intent | Failure:
-        """The intent under which a call may run, or why it may not."""
-        earlier = self._unsettled.get(tool.name)
-        if earlier is None and any(
-            (twin.tool, twin.arguments, twin.outcome) == (tool, arguments, "done")
-            for twin in self._intents[self._step_begins :]
-        ):
+        `backs_up` names the tools that this one is a fallback of.
+        """
+        for earlier in self.unheard.values():
+            repeatable = earlier.outcome == "done" or earlier.started.effect == "keyed"
+            if repeatable and earlier.is_for(tool, digest):
+                return earlier
+        if self.unheard and (blocking := self.in_the_way(tool, backs_up)):
+            return _unsettled(blocking[0])
+        unclaimed = [it for it in self._unclaimed.values() if it.concerns(tool, backs_up)]
+        for earlier in unclaimed:
+            if earlier.is_for(tool, digest):
+                return earlier
+        if any(twin.is_for(tool, digest) for twin in self._fresh):
             return Failure("duplicate_call", "ledger", "Not run: an equal call has just been made.")
-        if earlier is None:
-            self._intents.append(Intent(tool, call_id, call_id, arguments))
-            return self._intents[-1]
-        if tool.effect == "keyed" and earlier.arguments == arguments:
-            return earlier
-        happened = "took effect" if earlier.outcome == "done" else "may have taken effect"
-        allowed = (
-            "Only that same call, with the same arguments, may be made again"
-            if tool.effect == "keyed"
-            else "The tool is closed for the rest of this task"
-        )
-        message = f"Not run: an earlier call to {tool.name} {happened}. {allowed}."
-        return Failure("unsettled_effect", "ledger", message)
-
-    def settle(self, intent: Intent, outcome: Outcome, *, seen: bool) -> None:
-        """Record a call's end. `seen` is whether the model is shown a success."""
-        intent.outcome = outcome
-        if seen or outcome == "none":
-            self._unsettled.pop(intent.tool.name, None)
-        else:
-            self._unsettled[intent.tool.name] = intent
+        if unclaimed and tool not in self._warned:
+            listed = "; ".join(map(describe, unclaimed))
+            return Failure("already_done", "ledger", f"Not run: earlier in this task, {listed}.")
+        return None
 
     @property
-    def has_unknown(self) -> bool:
-        return any(intent.outcome == "unknown" for intent in self._unsettled.values())
+    def all_heard(self) -> bool:
+        """Whether the conversation shows every effect that may have gone through."""
+        return not (self.unheard or self._unclaimed)
 
-    def residue(self, *, completed: bool) -> list[Residue]:
+    def in_the_way(self, tool: str, backs_up: Container[str]) -> list[Intent]:
+        return [earlier for earlier in self.unheard.values() if earlier.concerns(tool, backs_up)]
+
+    def standing(self) -> Iterator[Intent]:
+        """The effects that have happened or may have, newest last."""
+        intents = sorted(self.intents.values(), key=lambda it: it.started.seq, reverse=True)
+        return (intent for intent in intents if intent.outcome in ("done", "unknown"))
+
+    def residue(self, *, completed: bool, to_undo: Container[Intent] = ()) -> list[Residue]:
         """Unknown effects, and those that stand although the task did not see its work through."""
         found = []
-        for intent in self._intents:
-            name, ids = intent.tool.name, (intent.call_id, intent.key)
+        for intent in self.intents.values():
+            kind: ResidueKind | None = None
+            name, said = intent.started.tool, "took effect"
             if intent.outcome == "unknown":
-                message = f"{name} was started, and whether it took effect is not known."
-                found.append(Residue("unknown_effect", message, name, *ids))
+                kind, said = (
+                    "unknown_effect",
+                    "was started, and whether it took effect is not known",
+                )
+            elif intent in to_undo:
+                kind, said = "pending_undo", f"{said}, and its undo goes on"
+            elif intent.outcome == "done" and intent.undo == "unknown":
+                kind, said = "unknown_effect", f"{said}, and whether its undo did is not known"
             elif intent.outcome == "done" and not completed:
-                message = f"{name} took effect, and has not been undone."
-                found.append(Residue("standing_effect", message, name, *ids))
+                kind, said = "standing_effect", f"{said}, and has not been undone"
+            if kind is not None:
+                message = f"{name} {said}. {intent.undo_failure or ''}".strip()
+                ids = (intent.started.call_id, intent.started.key)
+                found.append(Residue(kind, message, name, *ids))
         return found
+
+    def note_start(self, event: CallStarted) -> None:
+        if event.serves is not None:
+            self.intents[event.serves].undo = "unknown"
+            return
+        intent = self.intents.setdefault(event.key, Intent(event, event.number))
+        intent.started, intent.number, intent.outcome = event, event.number, "unknown"
+        # If no verdict is ever stored, the host died or froze, and the window bounds the try.
+        intent.quiet_at = event.at + event.window_ms / 1000 + GRACE
+        self.unheard[event.key] = intent
+
+    def note_failure(self, started: CallStarted, event: TryFailed) -> None:
+        if started.serves is not None:
+            self.intents[started.serves].undo = event.outcome
+        else:
+            intent = self.intents[started.key]
+            intent.quiet_at = inf if event.abandoned else event.at
+            self._settle(intent, event.outcome)
+
+    def note_settled(self, event: EffectSettled) -> None:
+        if intent := self.intents.get(event.key):
+            if event.outcome == "done":
+                intent.value = event.value
+            self._settle(intent, event.outcome)
+
+    def note_end(self, event: CallEnded) -> None:
+        record = event.record
+        if event.serves is not None:
+            if record.error and record.tool.endswith(".undo"):
+                self.intents[event.serves].undo_failure = f"Its undo failed: {record.error.message}"
+        elif record.error and record.error.code == "already_done":
+            self._warning.add(record.tool)
+        elif record.status in ("completed", "degraded") and record.key in self.intents:
+            intent = self.intents[record.key]
+            if record.outcome == "done":
+                intent.outcome, intent.value, intent.number = "done", record.value, record.number
+                self.unheard.pop(record.key, None)
+                self._unclaimed.pop(record.key, None)
+                self._fresh.append(intent)
+
+    def begin_step(self) -> None:
+        """The model is about to see the results of all earlier calls."""
+        self._fresh.clear()
+        self._warned |= self._warning
+
+    def cut_back(self, calls_kept: int) -> None:
+        self._warned, self._warning = set(), set()
+        for key, intent in self.intents.items():
+            if intent.outcome == "done" and intent.number > calls_kept and key not in self.unheard:
+                self._unclaimed[key] = intent
+
+    def _settle(self, intent: Intent, outcome: Outcome) -> None:
+        intent.outcome = outcome
+        if outcome in ("none", "undone"):
+            self.unheard.pop(intent.started.key, None)
+
+
+def describe(intent: Intent) -> str:
+    """For the model."""
+    call = f"{intent.asked} {_brief(intent.started.args)}"
+    if intent.outcome == "done":
+        return f"{call} took effect, with the result {_brief(intent.value)}"
+    return f"{call} may have taken effect"
+
+
+def _brief(value: object) -> str:
+    text = msgspec.json.encode(value).decode()
+    return text if len(text) <= 300 else f"{text[:300]}..."
+
+
+def _unsettled(earlier: Intent) -> Failure:
+    allowed = "The tool is closed until that is settled"
+    if earlier.outcome == "done" or earlier.started.effect == "keyed":
+        allowed = "Only that same call, with the same arguments, may be made again"
+    return Failure("unsettled_effect", "ledger", f"Not run: {describe(earlier)}. {allowed}.")

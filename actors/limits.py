@@ -20,6 +20,8 @@ class Limits:
     model: float = 240.0
     """For one model call."""
     model_retries: int = 2
+    attempts: int = 2
+    """A new one follows `Restart`, a model that stayed down, or a crash of the planner."""
     max_steps: int = 10
     max_calls: int = 32
     """Tool calls in one step. Further ones are refused."""
@@ -38,6 +40,7 @@ class Limits:
         check_seconds("step", self.step, optional=True)
         check_seconds("model", self.model)
         check_count("model_retries", self.model_retries, least=0)
+        check_count("attempts", self.attempts, most=100)
         check_count("max_steps", self.max_steps)
         check_count("max_calls", self.max_calls)
         if self.reserve is not None and self.reserve >= self.deadline:

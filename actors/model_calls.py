@@ -5,15 +5,28 @@ import logging
 from math import inf
 from typing import Any
 
+import msgspec
+
+from heeler.actors.breaker import Circuit
 from heeler.actors.budget import NO_CALL, Pace, milliseconds
 from heeler.actors.errors import ModelError
 from heeler.actors.events import ModelFailed, ModelReplied, ModelStarted
-from heeler.actors.job import Ending, Halt, Job, out_of_time
-from heeler.actors.model import Reply, Request, Respond, Usage
+from heeler.actors.job import Job
+from heeler.actors.model import Reply, Request, Respond, ToolSpec
+from heeler.actors.stops import Ending, Halt, out_of_time
+from heeler.actors.task_state import MODEL
 from heeler.actors.text import clean, clip
 from heeler.supervisors.timing import Alarm
 
 logger = logging.getLogger("heeler")
+
+
+class Line(msgspec.Struct, frozen=True):
+    """How tasks reach one model, and what they know of it together."""
+
+    respond: Respond
+    pace: Pace
+    circuit: Circuit
 
 
 class ModelCalls:
@@ -23,60 +36,42 @@ class ModelCalls:
         "_caller",
         "_expired",
         "_halted",
+        "_instructions",
         "_job",
-        "_pace",
-        "_respond",
-        "_step",
-        "usage",
+        "_line",
+        "_specs",
     )
 
-    def __init__(self, job: Job, respond: Respond, pace: Pace) -> None:
+    def __init__(
+        self, job: Job, line: Line, instructions: str, specs: tuple[ToolSpec, ...]
+    ) -> None:
         self._job = job
-        self._respond = respond
-        self._pace = pace
+        self._line = line
+        self._instructions = instructions
+        self._specs = specs
         self._alarm = Alarm(job.timers, self._expire)
         self._caller: asyncio.Task[Any] | None = None
         self._expired = self._halted = False
-        self._step = 0
         self._began: float | None = None
-        """Set while a call is under way."""
-        self.usage = Usage()
 
-    async def ask(self, request: Request, step: int) -> Reply:
-        """Raises `Halt` if there can be no reply."""
-        job, budget = self._job, self._job.budget
-        self._step, attempt = step, 0
+    @property
+    def busy(self) -> bool:
+        return self._began is not None
+
+    async def ask(self, last: bool, note: str | None) -> ModelReplied:
+        """`note` is added to the conversation first. Raises `Halt` if there can be no reply."""
+        job, attempt = self._job, 0
         self._caller = asyncio.current_task()
         while True:
             attempt += 1
-            began = job.clock()
-            if job.stopping:
-                raise Halt(job.stopping)
-            if self._halted or not budget.fits(began, self._pace):
-                raise Halt(out_of_time(job.limits))
-            due, layer = budget.window(began, job.limits.model, "model")
-            last = not request.may_call_tools
-            job.log.add(ModelStarted(step, attempt, milliseconds(due - began), last))
-            self._began, self._expired = began, False
-            self._alarm.set(due)
-            try:
-                reply = await self._respond(request)
-                error = None
-            except asyncio.CancelledError:
-                if self._halted:
-                    raise
-                error = ModelError("error", "The model's client cancelled itself.")
-            except Exception as raised:
-                error = _as_model_error(raised)
-            self._alarm.when = inf
-            if self._halted:  # the client swallowed its cancellation, and the task has moved on
-                raise asyncio.CancelledError
-            if self._expired and self._caller is not None:
-                self._caller.uncancel()
-                error = self._timeout(layer)
-            if error is None:
-                return self._replied(reply, began)
-            await asyncio.sleep(self._failed(error, attempt))
+            if job.state.strikes and job.suspects(MODEL):
+                async with job.facilities.trial:
+                    reply = await self._try_once(attempt, last, note)
+            else:
+                reply = await self._try_once(attempt, last, note)
+            if isinstance(reply, ModelReplied):
+                return reply
+            await asyncio.sleep(self._failed(reply, attempt))
 
     def halt(self, ending: Ending) -> None:
         """No call starts or counts from now on. The planner cancels the one under way."""
@@ -85,6 +80,68 @@ class ModelCalls:
         if self._began is not None:
             code = "task_timeout" if ending.layer == "task" else "cancelled"
             self._log_failure(code, ending.message, None)
+
+    async def _try_once(
+        self, attempt: int, last: bool, note: str | None
+    ) -> ModelReplied | ModelError:
+        job, line, conversation = self._job, self._line, self._job.state.conversation
+        phase = line.circuit.phase if line.circuit.closed else await self._pass_breaker()
+        fault = asked = None
+        try:
+            began = job.clock()
+            if job.stopping:
+                raise Halt(job.stopping)
+            if self._halted or not job.budget.fits(began, line.pace):
+                raise Halt(out_of_time(job.limits))
+            due, layer = job.budget.window(began, job.limits.model, "model")
+            step, note = conversation.step + 1, None if conversation.concluding else note
+            job.record(ModelStarted(step, attempt, milliseconds(due - began), last, note))
+            if job.resumed:
+                await job.log.commit()  # so that the log shows it, if this host dies too
+            self._began, self._expired = began, False
+            self._alarm.set(due)
+            request = Request(
+                self._instructions, tuple(conversation.messages), self._specs, not last
+            )
+            reply: Reply | ModelError
+            try:
+                reply = await line.respond(request)
+            except asyncio.CancelledError:
+                if self._halted:
+                    raise
+                reply = ModelError("error", "The model's client cancelled itself.")
+            except Exception as raised:
+                reply = _as_model_error(raised)
+            self._alarm.when = inf
+            if self._halted:  # the client swallowed its cancellation, and the task has moved on
+                raise asyncio.CancelledError
+            if self._expired and self._caller is not None:
+                self._caller.uncancel()
+                reply = self._timeout(layer)
+            if isinstance(reply, ModelError):
+                fault = None if self._expired and layer != "model" else reply.retryable
+                asked = reply.retry_after
+                return reply
+            fault = False
+            return self._replied(step, reply, began)
+        finally:
+            line.circuit.leave(phase, job.clock(), fault, asked)
+
+    async def _pass_breaker(self) -> int:
+        """A task outwaits an open breaker if it can, unless it has seen the model fail itself."""
+        job, circuit = self._job, self._line.circuit
+        while (phase := await circuit.enter(job.clock)) is None:
+            wait = circuit.open_for(job.clock())
+            if job.state.model_faults > job.limits.model_retries or not job.budget.can_wait(
+                job.clock(), wait, self._line.pace, NO_CALL
+            ):
+                message = f"The model has been failing, and is left alone for another {wait:.0f} s."
+                if job.state.model_failure:
+                    message += f" Its last failure: {job.state.model_failure}"
+                self._log_failure("circuit_open", message, None)
+                raise Halt(Ending("failed", "model", "circuit_open", message))
+            await asyncio.sleep(wait)
+        return phase
 
     def _expire(self) -> None:
         self._expired = True
@@ -99,38 +156,40 @@ class ModelCalls:
             f"{layer}_timeout", f"The {layer}'s time ran out before the model replied."
         )
 
-    def _replied(self, reply: Reply, began: float) -> Reply:
+    def _replied(self, step: int, reply: Reply, began: float) -> ModelReplied:
         now, self._began = self._job.clock(), None
-        self._pace.record(now, now - began)
-        used, total = reply.usage, self.usage
-        self.usage = Usage(
-            total.input_tokens + used.input_tokens, total.output_tokens + used.output_tokens
-        )
+        self._line.pace.record(now, now - began)
         elapsed = milliseconds(now - began)
-        self._job.log.add(ModelReplied(self._step, reply.message, reply.cut_short, used, elapsed))
-        return reply
+        replied = ModelReplied(step, reply.message, reply.cut_short, reply.usage, elapsed)
+        self._job.record(replied)
+        return replied
 
     def _failed(self, error: ModelError, attempt: int) -> float:
         """Return the wait before the next try, or raise `Halt`."""
         job, message, wait = self._job, clip(clean(str(error)), 2_000), None
-        if error.retryable and attempt <= job.limits.model_retries:
-            wait = job.budget.retry_in(job.clock(), attempt, self._pace, NO_CALL, error.retry_after)
+        retries_left = attempt <= job.limits.model_retries
+        if error.retryable and (retries_left or job.state.attempt < job.limits.attempts):
+            pace = self._line.pace
+            wait = job.budget.retry_in(job.clock(), attempt, pace, NO_CALL, error.retry_after)
             if wait is None:
                 message += " There was no time for a retry."
         self._log_failure(error.code, message, wait)
-        if wait is not None:
+        if wait is not None and retries_left:
             return wait
         if error.code == "task_timeout":
             raise Halt(out_of_time(job.limits))
         if error.code == "step_timeout":
             raise Halt(Ending("failed", "step", "timeout", message))
-        raise Halt(Ending("failed", "model", error.code, message))
+        ending = Ending("failed", "model", error.code, message)
+        if wait is not None:
+            ending = msgspec.structs.replace(ending, retry_from="last_step", pause=wait)
+        raise Halt(ending)
 
     def _log_failure(self, code: str, message: str, wait: float | None) -> None:
-        now = self._job.clock()
+        job, now = self._job, self._job.clock()
         elapsed = milliseconds(now - (now if self._began is None else self._began))
         self._began = None
-        self._job.log.add(ModelFailed(self._step, code, message, elapsed, wait))
+        job.record(ModelFailed(job.state.conversation.step + 1, code, message, elapsed, wait))
 
 
 def _as_model_error(error: Exception) -> ModelError:

@@ -1,46 +1,94 @@
-"""What a task's calls share, and leave to be cleared when it ends: a folder and services."""
+"""What a task's calls share: a folder, services and `ctx.state`."""
 
 import asyncio
 import os
-import shutil
-import tempfile
 from collections import defaultdict
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 
-from heeler.actors.budget import Budget
-from heeler.actors.events import CallProgress
-from heeler.actors.journal import TaskLog
+from heeler.actors.events import CallProgress, StateChanged
+from heeler.actors.folders import existing_folders, folder_of, remove_folders
 from heeler.actors.records import Residue
-from heeler.actors.requests import FindService, ServiceState, StartService
+from heeler.actors.requests import (
+    FindService,
+    ReadState,
+    ServiceState,
+    StartService,
+    StateRequest,
+    StateText,
+    WriteState,
+)
+from heeler.actors.state import MAX_STATE
 from heeler.supervisors.errors import Overloaded
 from heeler.supervisors.options import nearest
 from heeler.supervisors.processes.keeper import KeeperLink
 from heeler.supervisors.processes.process import Process
 from heeler.supervisors.processes.readiness import start_until_ready
-from heeler.supervisors.scope import Scope
-from heeler.supervisors.timing import Clock, wait_until
+from heeler.supervisors.scope import Leftover, Scope, ScopeClosed
+from heeler.supervisors.timing import wait_until
+
+if TYPE_CHECKING:
+    from heeler.actors.job import Job
 
 _MAX_SERVICES = 32
+_MAX_NAMES = 1_000
 
 
 class Premises:
     """Made for a task when it first calls a tool that takes a `Context`."""
 
-    def __init__(self, log: TaskLog, budget: Budget, clock: Clock) -> None:
-        self._log = log
-        self._budget = budget
-        self._clock = clock
-        # Nobody can guess the name, so whichever process needs the folder first can make it.
-        self.tmp = f"{tempfile.gettempdir()}/heeler-{os.urandom(12).hex()}"
+    __slots__ = ("_changes", "_job", "_scope", "_served_in", "_services", "_tmp", "_turns")
+
+    def __init__(self, job: "Job") -> None:
+        self._job = job
         self._services: dict[str, tuple[StartService, Process]] = {}
         self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
-        self._scope = Scope(asyncio.get_running_loop(), lambda _: None)
+        self._scope: Scope | None = None
+        self._changes: dict[str, str | None] = {}
+        self._tmp = 0, ""
+        self._served_in = 0
+
+    @property
+    def tmp(self) -> str:
+        state = self._job.state
+        if self._tmp[0] != state.attempt:
+            self._tmp = state.attempt, folder_of(state, state.attempt)
+        return self._tmp[1]
+
+    @property
+    def in_use(self) -> bool:
+        """Whether this attempt has had files or services."""
+        return self._served_in == self._job.state.attempt or os.path.lexists(self.tmp)
 
     def report(self, call_id: str, message: str) -> None:
-        if not self._log.ended:
-            self._log.add(CallProgress(call_id, message))
+        if self._job.log.needs == "owner":
+            self._job.record(CallProgress(call_id, message))
+
+    def use_state(self, request: StateRequest, version: int) -> StateText:
+        job, values = self._job, self._job.state.values
+        if version != job.log.version or job.log.needs != "owner":
+            raise ScopeClosed(f"This call belongs to version {version} of its task, which is over.")
+        if isinstance(request, ReadState):
+            return StateText(values.get(request.name))
+        if not isinstance(request, WriteState):
+            return StateText(msgspec.json.encode(list(values)).decode())
+        name, text = request.name, request.text
+        if text is not None:
+            after = {**values, name: text}
+            if len(after) > _MAX_NAMES or sum(map(len, (*after, *after.values()))) > MAX_STATE:
+                raise Overloaded(
+                    f"ctx.state holds {_MAX_NAMES:,} names and {MAX_STATE:,} characters at most."
+                )
+        job.state.apply(StateChanged({name: text}))
+        self._changes[name] = text
+        return StateText(text)
+
+    def log_state(self) -> None:
+        """Once for each try, so that a tool which writes in a loop cannot flood the journal."""
+        if self._changes:
+            self._job.log.add(StateChanged(self._changes))
+            self._changes = {}
 
     async def start_service(
         self, request: StartService, keeper: KeeperLink, call: Scope
@@ -53,13 +101,15 @@ class Premises:
             earlier, process = self._services.get(name, (None, None))
             if process is None or process.ended.done():
                 # The warden's own limit holds even while our loop is blocked.
-                timeout = self._budget.deadline - self._clock()
+                timeout = self._job.budget.deadline - self._job.clock()
                 launch = msgspec.structs.replace(
-                    request.launch, timeout=timeout, grace=self._budget.grace
+                    request.launch, timeout=timeout, grace=self._job.budget.grace
                 )
                 process = await start_until_ready(keeper, launch, request.ready, call)
+                self._scope = self._scope or Scope(self._job.loop, lambda _: None)
                 self._scope.hold(process)
                 call.release(process)
+                self._served_in = self._job.state.attempt
                 self._services[name] = request, process
             elif earlier is not None and earlier.launch != request.launch:
                 raise ValueError(f"Service {name!r} is running another command. Stop it first.")
@@ -71,42 +121,35 @@ class Premises:
             raise LookupError(f"This task has started no service {request.name!r}.{hint}")
         _, process = self._services[request.name]
         if request.stop:
-            process.stop(self._budget.grace)
+            process.stop(self._job.budget.grace)
             await process.wait()
         return _state(process)
 
     def warn_services(self) -> None:
         """Start their grace now, so that it runs beside that of the calls."""
         for _, process in self._services.values():
-            process.stop(self._budget.grace)
+            process.stop(self._job.budget.grace)
 
-    async def clear(self) -> list[Residue]:
-        residue, by = [], self._budget.stop_by(self._clock())
-        if not self._scope.empty:
-            leftovers = await self._scope.close(self._budget.grace, by=by)
-            residue = [Residue(left.kind, left.description) for left in leftovers]
-        self._scope.seal()
-        if os.path.lexists(self.tmp):  # noqa: ASYNC240
+    async def stop_services(self) -> list[Leftover]:
+        scope, self._scope, budget = self._scope, None, self._job.budget
+        if scope is None:
+            return []
+        self._services.clear()
+        self._turns.clear()
+        return await scope.close(budget.grace, by=budget.stop_by(self._job.clock()))
+
+    async def remove_files(self, *, last_attempt: int, by: float) -> None:
+        job = self._job
+        if folders := existing_folders(job.state, last_attempt=last_attempt):
             try:
-                await wait_until(by, [self._log.loop.run_in_executor(None, _remove, self.tmp)])
+                await wait_until(by, [job.loop.run_in_executor(None, remove_folders, folders)])
             except RuntimeError:  # Python is exiting, and starts no more threads
-                _remove(self.tmp)
-            if os.path.lexists(self.tmp):  # noqa: ASYNC240
-                residue.append(Residue("files", f"{self.tmp} has not been removed."))
-        return residue
+                remove_folders(folders)
+
+    def files_left(self) -> list[Residue]:
+        left = existing_folders(self._job.state, last_attempt=self._job.state.attempt)
+        return [Residue("files", f"{folder} has not been removed.") for folder in left]
 
 
 def _state(process: Process) -> ServiceState:
     return ServiceState(process.pid, not process.ended.done(), process.stdout.text())
-
-
-def _remove(folder: str) -> None:
-    try:
-        # Build tools leave folders that nobody may write to.
-        for parent, inner, _ in os.walk(folder):
-            for path in (Path(parent, name) for name in inner):
-                if not path.is_symlink():
-                    path.chmod(0o700)
-    except OSError:
-        pass
-    shutil.rmtree(folder, ignore_errors=True)

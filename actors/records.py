@@ -8,7 +8,18 @@ from heeler.actors.model import Usage
 
 Status = Literal["completed", "failed", "cancelled", "deadline_exhausted", "needs_review"]
 CallStatus = Literal["completed", "degraded", "failed", "timed_out", "cancelled", "refused"]
-Outcome = Literal["done", "none", "unknown"]
+Outcome = Literal["done", "none", "unknown", "undone"]
+Source = Literal["check", "replay", "cache", "fallback", "stale", "default"]
+ResidueKind = Literal[
+    "unknown_effect",
+    "standing_effect",
+    "pending_undo",
+    "task",
+    "thread",
+    "process",
+    "files",
+    "journal",
+]
 
 
 class CallError(msgspec.Struct, frozen=True, gc=False):
@@ -49,6 +60,8 @@ class CallRecord(msgspec.Struct, frozen=True, gc=False):
     """The head and tail of what a worker printed."""
     trace: str = ""
     """The traceback of the last failure. The model never sees it."""
+    source: Source | None = None
+    """Where the value came from, if not from this call of the tool itself."""
 
 
 class Stop(msgspec.Struct, frozen=True, gc=False):
@@ -68,13 +81,15 @@ class Stop(msgspec.Struct, frozen=True, gc=False):
 class Residue(msgspec.Struct, frozen=True, gc=False):
     """Something that a task left behind, for a person to look at."""
 
-    kind: Literal[
-        "unknown_effect", "standing_effect", "task", "thread", "process", "files", "journal"
-    ]
+    kind: ResidueKind
     message: str
     tool: str | None = None
     call_id: str | None = None
     key: str | None = None
+
+    @property
+    def is_effect(self) -> bool:
+        return self.kind in ("unknown_effect", "standing_effect", "pending_undo")
 
 
 class Result(msgspec.Struct, frozen=True, gc=False):

@@ -34,6 +34,38 @@ class Progress(_Message, frozen=True):
     message: str
 
 
+class TakeLock(_Message, frozen=True):
+    name: str
+
+
+class FreeLock(_Message, frozen=True):
+    """Gets no answer."""
+
+    token: int
+
+
+class ReadState(_Message, frozen=True):
+    name: str
+
+
+class WriteState(_Message, frozen=True):
+    name: str
+    text: str | None
+    """JSON, or None to delete."""
+
+
+class ListState(_Message, frozen=True):
+    pass
+
+
+class StateText(_Message, frozen=True):
+    text: str | None
+
+
+class LockTaken(_Message, frozen=True):
+    token: int
+
+
 class Completed(_Message, frozen=True):
     """A program that `ctx.exec` ran. Its whole tree is gone."""
 
@@ -53,5 +85,7 @@ class ServiceState(_Message, frozen=True):
     logs: str
 
 
-Request = Exec | StartService | FindService
-Answer = Completed | ServiceState
+StateRequest = ReadState | WriteState | ListState
+Request = Exec | StartService | FindService | TakeLock | StateRequest
+Answer = Completed | ServiceState | LockTaken | StateText
+Notice = Progress | FreeLock

@@ -1,31 +1,93 @@
 """Carries out a tool's requests, on the host's loop, wherever the tool itself runs."""
 
 import asyncio
+from functools import partial
 
 import msgspec
 
-from heeler.actors.requests import Answer, Completed, Exec, Progress, Request, StartService
+from heeler.actors.context import NO_TASK
+from heeler.actors.locks import Claim
+from heeler.actors.premises import Premises
+from heeler.actors.requests import (
+    Answer,
+    Completed,
+    Exec,
+    FindService,
+    LockTaken,
+    Notice,
+    Progress,
+    Request,
+    StartService,
+    StateRequest,
+    StateText,
+    TakeLock,
+)
 from heeler.actors.tries import Try
+from heeler.actors.verdict import Failure
+from heeler.supervisors.errors import Overloaded
 from heeler.supervisors.processes.keeper import connect
 from heeler.supervisors.processes.process import ProcessEnded
 from heeler.supervisors.scope import ScopeClosed
 
+_MAX_LOCKS = 1_000
+
 
 async def serve(this: Try, request: Request) -> Answer:
-    premises = this.invoke.premises
-    assert premises is not None
-    if this.stopping:
-        raise ScopeClosed
-    if isinstance(request, Exec):
+    if isinstance(request, Exec) and not this.stopping:
         return await _execute(this, request)
+    premises = _premises(this)
+    assert not isinstance(request, Exec)
     if isinstance(request, StartService):
         return await premises.start_service(request, await connect(this.keeper), this.scope)
-    return await premises.find_service(request)
+    if isinstance(request, FindService):
+        return await premises.find_service(request)
+    if isinstance(request, TakeLock):
+        return await _lock(this, request.name)
+    return serve_now(this, request)
 
 
-def report(this: Try, progress: Progress) -> None:
-    if this.invoke.premises is not None and not this.scope.closed:
-        this.invoke.premises.report(this.invoke.call_id, progress.message)
+def serve_now(this: Try, request: StateRequest) -> StateText:
+    assert this.invoke.ticket is not None
+    return _premises(this).use_state(request, this.invoke.ticket.version)
+
+
+def hear(this: Try, notice: Notice) -> None:
+    if this.invoke.premises is None or this.scope.closed:
+        return None
+    if isinstance(notice, Progress):
+        this.invoke.premises.report(this.invoke.call_id, notice.message)
+        return None
+    for claim in this.claims:
+        if claim.granted == notice.token:
+            return _release(this, claim)
+
+
+def _premises(this: Try) -> Premises:
+    if this.stopping:
+        raise ScopeClosed
+    if this.invoke.premises is None:
+        raise RuntimeError(NO_TASK)
+    return this.invoke.premises
+
+
+async def _lock(this: Try, name: str) -> LockTaken:
+    if len(this.claims) >= _MAX_LOCKS:
+        raise Overloaded(f"A call may hold or wait for {_MAX_LOCKS:,} locks at once.")
+    lost = Failure("lock_lost", "lock", f"{this.tool.name} lost the lock {name!r}.", fault=True)
+    claim = this.invoke.facilities.locks.claim(
+        name, this.invoke.task_id, partial(this.interrupt, lost)
+    )
+    this.claims += (claim,)
+    try:
+        return LockTaken(await claim.token)
+    except BaseException:
+        _release(this, claim)
+        raise
+
+
+def _release(this: Try, claim: Claim) -> None:
+    this.claims = tuple(other for other in this.claims if other is not claim)
+    claim.release()
 
 
 async def _execute(this: Try, request: Exec) -> Completed:

@@ -1,23 +1,28 @@
 """What the journal needs from a database."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import Protocol, runtime_checkable
+from typing import Literal, Protocol, runtime_checkable
 
 import msgspec
 
-from heeler.actors.errors import JournalError
+from heeler.actors.errors import JournalError, UnknownTask
 from heeler.actors.events import Event, decode_events
+
+Needs = Literal["owner", "adoption", "person", "nothing"]
+"""What a task waits for: its owner to go on, any runtime to take it, a person, or nothing."""
 
 
 class Heading(msgspec.Struct, frozen=True, gc=False):
-    """What a list of tasks shows of each, and never changes."""
+    """What a task is found and listed by. It never changes."""
 
     agent: str
     user: str | None
     prompt: str
     """Its start only."""
     submitted_at: float
+    key: str | None = None
+    is_call: bool = False
 
 
 class Entry(msgspec.Struct, frozen=True, gc=False):
@@ -27,11 +32,15 @@ class Entry(msgspec.Struct, frozen=True, gc=False):
     first_seq: int
     last_seq: int
     version: int
+    """The version with which the writer began or took over the task."""
     lines: bytes
     """One JSON object a line."""
     heading: Heading
     status: str
     ended_at: float | None
+    needs: Needs
+    claimant: str | None = None
+    """The writer's id, on its first entry for this task."""
 
 
 class TaskSummary(msgspec.Struct, frozen=True):
@@ -43,22 +52,58 @@ class TaskSummary(msgspec.Struct, frozen=True):
     """"running", or the final status."""
     submitted_at: float
     ended_at: float | None
+    needs: Needs
+
+
+class Owner(msgspec.Struct, frozen=True):
+    """A runtime, and the one lease under which it holds all its tasks and locks."""
+
+    id: str
+    machine: str
+    pid: int
+    process: str
+    """Tells processes apart that have had the same pid."""
+    expires_at: float
+
+
+class HeldLock(msgspec.Struct, frozen=True):
+    name: str
+    token: int
+    owner: str
+    task_id: str
 
 
 class Store(Protocol):
     """Every method raises `JournalError` when the database fails."""
 
-    async def append(self, entries: Sequence[Entry]) -> None:
-        """Store all or none, durably. An entry replaces one that starts at the same event, so a
-        write whose fate is unknown can be made again."""
+    async def append(self, entries: Sequence[Entry]) -> Collection[int]:
+        """Store the entries durably and together, and return the places of those refused.
+
+        Refused are an entry with an older version than the task's, a new task whose key is taken,
+        and a claim on a task that has an owner or has gained an event. An entry replaces one that
+        starts at the same event, so a write whose fate is unknown can be made again.
+        """
 
     async def read(self, task_id: str, after: int) -> list[bytes]:
         """The `lines` of the next few entries that hold events later than `after`."""
 
     async def summary(self, task_id: str) -> TaskSummary | None: ...
 
-    async def summaries(self, limit: int) -> list[TaskSummary]:
-        """Newest first."""
+    async def summaries(
+        self, limit: int, *, before: str | None = None, unsettled: bool = False
+    ) -> list[TaskSummary]:
+        """Newest first. `before` is a task's id; `unsettled` leaves out those that need nothing."""
+
+    async def find(self, agent: str, user: str | None, key: str) -> str | None:
+        """The task that was submitted with this key."""
+
+    async def prune(self, agents: Collection[str], ended_before: float) -> int:
+        """Delete some old tasks that need nothing, and return how many."""
+
+    async def lock(self, name: str, owner: str, task_id: str) -> int | None:
+        """Take a lock unless another owner has it. Returns a token above all earlier ones."""
+
+    async def unlock(self, name: str, owner: str) -> None: ...
 
     def paused(self) -> AbstractAsyncContextManager[None]:
         """Within this, the store holds nothing that a fork must not inherit, and callers wait."""
@@ -70,7 +115,32 @@ class Store(Protocol):
 class InstantStore(Store, Protocol):
     """A store with nothing to wait for, so nothing to gain from a writer's grouping."""
 
-    def append_now(self, entry: Entry) -> None: ...
+    def append_now(self, entry: Entry) -> bool:
+        """False if it is refused."""
+
+
+@runtime_checkable
+class SharedStore(Store, Protocol):
+    """A store that outlasts a runtime, so that tasks can pass from one to another."""
+
+    async def renew(self, owner: Owner) -> bool:
+        """Store a lease. False if the owner had none, and so has no tasks or locks."""
+
+    async def owners(self) -> list[Owner]: ...
+
+    async def dismiss(self, owner: Owner, *, unless_renewed: bool) -> None:
+        """End a lease, which frees its locks and puts its tasks up for adoption."""
+
+    async def orphans(self, agents: Collection[str], tools: Collection[str]) -> list[str]:
+        """The tasks of these agents, and the single calls of these tools, that need adoption."""
+
+    async def ask_cancel(self, task_id: str) -> None:
+        """Leave word for the task's owner, present or future."""
+
+    async def cancels(self) -> list[str]:
+        """The unfinished tasks for which such word has been left."""
+
+    async def locks(self) -> list[HeldLock]: ...
 
 
 async def read_events(store: Store, task_id: str, after: int) -> list[Event]:
@@ -83,4 +153,14 @@ async def read_events(store: Store, task_id: str, after: int) -> list[Event]:
     for seq, event in enumerate(events, after + 1):
         if event.seq != seq:
             raise JournalError(f"The log of task {task_id} lacks event {seq}.")
+    return events
+
+
+async def read_log(store: Store, task_id: str) -> list[Event]:
+    """All the stored events. Raises `UnknownTask` if there are none."""
+    events: list[Event] = []
+    while more := await read_events(store, task_id, len(events)):
+        events += more
+    if not events:
+        raise UnknownTask(task_id)
     return events

@@ -4,13 +4,16 @@ import functools
 import inspect
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, ParamSpec, TypedDict, TypeVar, Unpack, get_args
 
+from heeler.actors.breaker import Breaker
+from heeler.actors.faults import OwnFaults
 from heeler.actors.host_state import reliance_on_host
 from heeler.actors.model import ToolSpec
 from heeler.actors.signature import Signature, read_docstring
+from heeler.actors.values import encode_value
 from heeler.supervisors.options import check_choice, check_count, check_seconds, nearest
 from heeler.supervisors.origins import package_of
 from heeler.supervisors.processes.commands import check_usage
@@ -22,7 +25,16 @@ Effect = Literal["read", "keyed", "write", "workspace"]
 Kind = Literal["external", "internal", "local"]
 Isolation = Literal["loop", "process", "thread"]
 
-_RETRIES = {"external": 2, "internal": 3, "local": 1}
+Role = Literal["undo", "check", "health", "before_retry", "on_success", "on_failure", "on_cancel"]
+
+_BY_KIND = {"external": (5.0, 10.0, 2), "internal": (3.0, 8.0, 3), "local": (5.0, None, 1)}
+"""The limits on connecting and on reading, and the retries."""
+_LEAST_SETTLE = 5.0
+_ONLY_FOR = {
+    **dict.fromkeys(("undo", "check", "settle"), ("keyed", "write")),
+    **dict.fromkeys(("cache_for", "stale_for", "default"), ("read",)),
+    "fallback": ("read", "keyed", "write"),
+}
 _MAX_THREADS = 64
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")  # what providers accept
 
@@ -62,6 +74,23 @@ class CallOptions(TypedDict, total=False):
     retries: int
     concurrency: int
     max_output: int
+    connect_timeout: float
+    read_timeout: float
+    faults: OwnFaults
+    breaker: Breaker | None
+    undo: Callable[[Any, Any], object]
+    check: Callable[[Any, Any], object]
+    settle: float
+    fallback: "BaseTool"
+    stale_for: float
+    cache_for: float
+    default: object
+    health: Callable[..., object]
+    health_every: float
+    before_retry: Callable[[Any, Any], object]
+    on_success: Callable[[Any, Any], object]
+    on_failure: Callable[[Any, Any], object]
+    on_cancel: Callable[[Any, Any], object]
 
 
 class BaseTool:
@@ -69,6 +98,8 @@ class BaseTool:
 
     signature: Signature
     isolation: Isolation | None = None
+    isolation_is_default = True
+    pool: Pool | None = None
     package = ""
 
     def __init__(self, name: str, effect: Effect, usual_kind: Kind, options: CallOptions) -> None:
@@ -87,13 +118,70 @@ class BaseTool:
         check_choice("kind", self.kind, get_args(Kind))
         self.description = options.get("description")
         self.timeout = options.get("timeout", 30.0)
-        self.retries = options.get("retries", _RETRIES[self.kind])
+        connect, read, retries = _BY_KIND[self.kind]
+        self.connect_timeout = options.get("connect_timeout", connect)
+        self.read_timeout = options.get("read_timeout", None if "timeout" in options else read)
+        self.retries = options.get("retries", retries)
         self.concurrency = options.get("concurrency")
         self.max_output = options.get("max_output", 20_000)
         check_seconds("timeout", self.timeout)
         check_count("retries", self.retries, least=0)
         check_count("concurrency", self.concurrency, optional=True)
         check_count("max_output", self.max_output, least=100)
+        self.faults = options.get("faults", ())
+        self.breaker = options.get("breaker", Breaker())
+        self.settle = options.get("settle", max(self.timeout, _LEAST_SETTLE))
+        self.fallback = options.get("fallback")
+        self.stale_for = options.get("stale_for")
+        self.cache_for = options.get("cache_for")
+        self.default = encode_value(options["default"]) if "default" in options else None
+        self.health_every = options.get("health_every", 30.0)
+        self._functions: dict[Role, Any] = {
+            role: function for role in get_args(Role) if (function := options.get(role)) is not None
+        }
+        self.companions: dict[Role, Tool[..., Any]] = {}
+        """Its undo, check, health check and hooks, each as a tool."""
+        self._check_options(options)
+
+    @property
+    def chain(self) -> Iterator["BaseTool"]:
+        """This tool, its fallback, the fallback of that, and so on."""
+        tool: BaseTool | None = self
+        while tool is not None:
+            yield tool
+            tool = tool.fallback
+
+    def _check_options(self, options: CallOptions) -> None:
+        for option, effects in _ONLY_FOR.items():
+            if options.get(option) is not None and self.effect not in effects:
+                raise ValueError(
+                    f"Tool {self.name!r}: {option}= is for tools whose effect is "
+                    f"{' or '.join(map(repr, effects))}, not {self.effect!r}."
+                )
+        for option in ("connect_timeout", "read_timeout", "stale_for", "cache_for"):
+            check_seconds(option, getattr(self, option), optional=True)
+        check_seconds("settle", self.settle, zero=True)
+        check_seconds("health_every", self.health_every)
+        if not isinstance(self.breaker, Breaker | None):
+            raise TypeError(f"breaker must be a heeler.Breaker or None; got {self.breaker!r}.")
+        if isinstance(self.faults, type):
+            self.faults = (self.faults,)
+        if not callable(self.faults) and not (
+            isinstance(self.faults, list | tuple)
+            and all(isinstance(it, type) and issubclass(it, BaseException) for it in self.faults)
+        ):
+            raise TypeError(f"faults must be exception types or a function; got {self.faults!r}.")
+        if self.default is not None and self.default.lost:
+            raise TypeError(f"default must have a JSON form; got {options['default']!r}.")
+
+    def _finish_declaring(self) -> None:
+        """Once the signature and the place are known."""
+        from heeler.actors.companions import check_fallback, companion_of
+
+        if self.fallback is not None:
+            check_fallback(self, self.fallback)
+        for role, function in self._functions.items():
+            self.companions[role] = companion_of(self, role, function)
 
     def __repr__(self) -> str:
         return f"<tool {self.name!r} effect={self.effect!r}>"
@@ -119,12 +207,12 @@ class Tool(BaseTool, Generic[P, R]):
     ) -> None:
         functools.update_wrapper(self, function, updated=())
         self.function = function
-        self.is_async = _is_async(function)
+        self.is_async = is_async(function)
         name = name or getattr(function, "__name__", "")
         super().__init__(name, effect, "external" if self.is_async else "local", options)
         self.package = package_of(getattr(function, "__module__", None))
         self.pool = pool
-        self._isolation_is_default = isolation is None and pool is None
+        self.isolation_is_default = isolation is None and pool is None
         self.isolation = isolation or ("loop" if self.is_async and not pool else "process")
         check_choice("isolation", self.isolation, get_args(Isolation))
         if self.isolation == "thread" and self.concurrency is None:
@@ -135,6 +223,7 @@ class Tool(BaseTool, Generic[P, R]):
         except TypeError as error:
             raise TypeError(f"Tool {name!r}: {error}.") from None
         self.check_host_state()
+        self._finish_declaring()
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)
@@ -154,7 +243,7 @@ class Tool(BaseTool, Generic[P, R]):
 
     def check_host_state(self) -> None:
         """Called again by `Agent`, since a module-level list may be defined below the tool."""
-        by_default = self._isolation_is_default and self.isolation == "process"
+        by_default = self.isolation_is_default and self.isolation == "process"
         if by_default and (reliance := reliance_on_host(self.function)):
             raise TypeError(
                 f"Tool {self.name!r} {reliance}, but a plain def runs in another process, where it "
@@ -193,10 +282,18 @@ def tool(
         retries: Further tries after a fault; 1 to 3 by default, according to `kind`.
         concurrency: The most calls running at once, across all tasks.
         max_output: Characters of the result that the model is shown; 20,000 by default.
+        undo: `(ctx, call)`. Takes an effect back when its task fails or is cancelled.
+        check: `(ctx, call)`. Returns the value of a call whose outcome is unknown, or raises
+            `Retry` if it has not happened.
+        settle: Seconds after a try in which its effect may still land, so that a `check` which
+            finds nothing does not count; the timeout by default, and at least 5.
+        fallback: A tool with the same parameters, for when this one is down.
+        stale_for: How old a read's last good result may be, to be given when the tool is down.
+        health: Raises or returns False if the tool is down. Three misses withdraw it.
     """
     return lambda function: Tool(function, name, effect, isolation, pool, options)
 
 
-def _is_async(function: Callable[..., Any]) -> bool:
+def is_async(function: Callable[..., Any]) -> bool:
     candidates = (function, inspect.unwrap(function), type(function).__call__)
     return any(map(inspect.iscoroutinefunction, candidates))

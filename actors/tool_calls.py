@@ -1,257 +1,231 @@
-"""A task's calls to tools: checked, ordered, retried where that is safe, and recorded."""
+"""The calls that a model asks for: checked, ordered, given a way forward, and recorded."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
-from contextvars import copy_context
 from itertools import groupby
-from time import time
 
-import msgspec
-
-from heeler.actors.budget import Pace, milliseconds
+from heeler.actors import wording
+from heeler.actors.budget import Pace
 from heeler.actors.call import Call
-from heeler.actors.context import Ticket
-from heeler.actors.events import CallEnded, CallRetrying, CallStarted
-from heeler.actors.executor import Abort
-from heeler.actors.job import SHUTDOWN, Job
-from heeler.actors.ledger import Ledger, may_repeat, outcome_of
-from heeler.actors.model import Message, ToolCall
-from heeler.actors.records import CallRecord, Residue
+from heeler.actors.events import CallEnded
+from heeler.actors.job import Job
+from heeler.actors.ledger import Intent, Ledger
+from heeler.actors.retrying import Retrier
+from heeler.actors.station import Station
 from heeler.actors.text import clip
-from heeler.actors.toolbox import Station
-from heeler.actors.tries import Invoke
-from heeler.actors.verdict import Awaited, Failure, Verdict
-from heeler.supervisors.scope import Leftover, Scope
-from heeler.supervisors.timing import wait_until
+from heeler.actors.values import Value, encode_value
+from heeler.actors.verdict import Failure, Verdict
+from heeler.supervisors.scope import Scope
 
-_NO_TIME = Failure("no_time", "task", "Not run: the task has too little time left.")
+NO_TIME = Failure("no_time", "task", "Not run: the task has too little time left.")
+_STEP_OVER = Failure("no_time", "step", "Not run: this step's time had run out.")
+_TOOL_IS_DOWN = ("circuit_open", "retries_spent", "backing_off", "withdrawn", "still_running")
 
 
 class ToolCalls:
     """Gives every call exactly one record, however it ends.
 
-    To stop them: cancel the tasks that are in `run`, await `abort`, then call `close`.
+    To stop them: cancel the tasks that are in `run`, abort the dispatcher, then call `close`.
     """
 
-    __slots__ = (
-        "_calls",
-        "_job",
-        "_ledger",
-        "_leftovers",
-        "_model_pace",
-        "_stations",
-        "busy",
-        "short_of_time",
-    )
+    __slots__ = ("_job", "_model_pace", "_open", "retrier")
 
-    def __init__(self, job: Job, stations: Mapping[str, Station], model_pace: Pace) -> None:
+    def __init__(self, job: Job, model_pace: Pace) -> None:
         self._job = job
-        self._stations = stations
         self._model_pace = model_pace
-        self._calls: list[Call] = []
-        self._leftovers: list[tuple[Call, Leftover]] = []
-        self._ledger: Ledger | None = None
-        self.busy: dict[Call, Awaited] = {}
-        """The calls that have a try at an executor."""
-        self.short_of_time = False
-        """A call was refused because the task's deadline left no room for it."""
+        self._open: dict[int, Call] = {}
+        self.retrier = Retrier(job, model_pace)
 
-    async def run(self, asked: Sequence[ToolCall], scope: Scope) -> list[Message]:
-        """Reads that are next to each other run side by side; all else runs in order."""
-        if self._ledger is not None:
-            self._ledger.begin_step()
-        calls = [self._open(call, place) for place, call in enumerate(asked)]
-        runnable = [(call, call.station) for call in calls if call.station and not call.ended]
-        for reading, found in groupby(runnable, lambda pair: pair[1].tool.effect == "read"):
-            group = list(found)
+    async def run(self, scope: Scope) -> None:
+        """Make the calls of the model's latest reply that have no result yet.
+
+        Reads that are next to each other run side by side; all else runs in order.
+        """
+        runnable = [(call, found) for call in self._unanswered() if (found := self._vet(call))]
+        for reading, pairs in groupby(runnable, lambda pair: pair[1].tool.effect == "read"):
+            group = list(pairs)
             if reading and len(group) > 1:
-                await asyncio.gather(*(scope.spawn(self._pursue(*pair)) for pair in group))
+                await asyncio.gather(*(scope.spawn(self._make(*pair)) for pair in group))
             else:
                 for pair in group:
-                    await self._pursue(*pair)
-        return [call.message() for call in calls]
+                    await self._make(*pair)
 
-    async def run_one(
-        self, name: str, arguments: str, station: asyncio.Future[Station]
-    ) -> CallRecord:
-        """`station` may still be getting ready, which counts against the deadline."""
-        call = self._number(ToolCall("", name, arguments), None)
-        if not station.done():
-            await wait_until(self._job.budget.cutoff, [station])
-            if not station.done():
-                return self._refuse(call, _NO_TIME).record
-        call.station = station.result()
-        if mistake := call.check(call.station):
-            return self._refuse(call, mistake).record
-        return (await self._pursue(call, call.station)).record
+    async def run_one(self) -> None:
+        """Make the call of a task that has no model."""
+        for call in self._unanswered():
+            if station := self._vet(call):
+                await self._make(call, station)
 
-    def refuse(self, asked: Sequence[ToolCall], why: Failure) -> list[Message]:
-        calls = [self._number(call, self._stations.get(call.name)) for call in asked]
-        for call in calls:
+    def refuse(self, why: Failure) -> None:
+        for call in self._unanswered():
             self._refuse(call, why)
-        return [call.message() for call in calls]
 
-    def withdraw(self, why: Failure, *, unless_started: bool = False) -> None:
-        """Take back the tries that no executor has yet, and have the executors stop the others."""
-        for call, reply in self.busy.items():
-            held = reply.verdict is None and not reply.withdraw(why)
-            if held and call.station and call.station.executor.alive:
-                call.station.executor.tell(Abort(call.id, why, unless_started))
+    def close(self, why: Failure) -> None:
+        """End the calls that are still open, unless the next owner is to go on with them."""
+        self.retrier.close(why)
+        for call in self._unanswered():
+            verdict = call.verdict
+            if verdict is None or (verdict.failure and verdict.failure.fault):
+                # It was waiting for a try or a check, and not for an answer.
+                verdict = Verdict(None, why, printed=verdict.printed if verdict else "")
+            self._end(call, verdict)
 
-    async def abort(self, why: Failure) -> None:
-        """Stop every try, and wait for the verdicts."""
+    def _unanswered(self) -> list[Call]:
+        job, calls = self._job, []
+        for number, asked in job.state.conversation.unanswered():
+            if (call := self._open.get(number)) is None:
+                station = job.stations.get(asked.name)
+                call = self._open[number] = Call(job, asked, f"{job.id}-{number}", number, station)
+                if job.resumed:
+                    call.resume(job)
+            calls.append(call)
+        return calls
+
+    def _vet(self, call: Call) -> Station | None:
+        """The station of a call that is well made. Any other is refused."""
         job = self._job
-        self.withdraw(why)
-        for reply in self.busy.values():
-            if reply.verdict is None:
-                reply.arrival = job.loop.create_future()  # the first was cancelled with its waiter
-        # A little longer than an executor takes, so this runs out only if the executor is down.
-        by = job.budget.stop_by(job.clock()) + job.budget.grace / 4
-        await wait_until(by, [reply.arrival for reply in self.busy.values()])
-
-    def close(self, why: Failure) -> list[CallRecord]:
-        """End the calls that are still open, and return every record."""
-        records = []
-        for call in self._calls:
-            ended = call.ended
-            if ended is None:
-                reply = self.busy.pop(call, None)
-                verdict = (reply and reply.verdict) or Verdict(None, why, started=bool(reply))
-                if call.station is not None:
-                    self._note(call, call.station, verdict)
-                ended = self._end(call, verdict)
-            records.append(ended.record)
-        return records
-
-    @property
-    def has_unknown_effect(self) -> bool:
-        return self._ledger is not None and self._ledger.has_unknown
-
-    def residue(self, *, completed: bool) -> list[Residue]:
-        residue = self._ledger.residue(completed=completed) if self._ledger else []
-        for call, left in self._leftovers:
-            residue.append(Residue(left.kind, left.description, call.asked.name, call.id, call.key))
-        return residue
-
-    def _number(self, asked: ToolCall, station: Station | None) -> Call:
-        call = Call(asked, self._job.id, len(self._calls) + 1, station, self._job.clock())
-        self._calls.append(call)
-        return call
-
-    def _open(self, asked: ToolCall, place: int) -> Call:
-        call = self._number(asked, self._stations.get(asked.name))
-        if place >= self._job.limits.max_calls:
-            message = f"Not run: a step may make {self._job.limits.max_calls} calls."
+        station = job.stations.get(call.asked.name)
+        if call.number - job.state.conversation.first_number >= job.limits.max_calls:
+            message = f"Not run: a step may make {job.limits.max_calls} calls."
             self._refuse(call, Failure("too_many_calls", "validation", message))
-        elif call.station is None:
-            names = clip(", ".join(self._stations) or "none", 2_000)
+        elif station is None:
+            names = clip(", ".join(job.state.tools) or "none", 2_000)
             message = f"There is no tool of this name. The tools are: {names}."
             self._refuse(call, Failure("unknown_tool", "validation", message))
-        elif mistake := call.check(call.station):
+        elif mistake := call.check(station):
             self._refuse(call, mistake)
-        return call
-
-    async def _pursue(self, call: Call, station: Station) -> CallEnded:
-        job, tool = self._job, station.tool
-        call.began = now = job.clock()
-        call.started_at = time()
-        if refusal := self._admit(call, station):
-            return self._refuse(call, refusal)
-        while True:
-            call.attempts += 1
-            window = milliseconds(max(min(tool.timeout, job.budget.horizon - now), 0))
-            job.log.add(CallStarted(call.id, tool.name, call.key, call.args, call.attempts, window))
-            if tool.effect != "read":
-                await job.log.commit()  # no effect starts without its stored intent
-            reply = self.busy[call] = self._dispatch(call, station)
-            await reply.arrival
-            verdict = self.busy.pop(call).verdict
-            assert verdict is not None
-            self._note(call, station, verdict)
-
-            failure = verdict.failure
-            if failure is None or (wait := self._retry_in(call, station, verdict)) is None:
-                return self._end(call, verdict)
-            job.log.add(CallRetrying(call.id, call.error(failure, job.clock()), wait))
-            await asyncio.sleep(wait)
-            if job.stopping:
-                return self._end(call, verdict)
-            now = job.clock()
-
-    def _admit(self, call: Call, station: Station) -> Failure | None:
-        tool, budget = station.tool, self._job.budget
-        if ending := self._job.stopping:
-            return ending.failure
-        # Once one call has been skipped, the rest must be too: they may be halves of one action.
-        if self.short_of_time or not budget.fits(call.began, station.pace, self._model_pace):
-            self.short_of_time = True
-            return _NO_TIME
-        if call.began >= budget.horizon:
-            return Failure("no_time", "step", "Not run: this step's time had run out.")
-        for earlier, left in self._leftovers:
-            if earlier.station is station and not left.ended.done():
-                message = "Not run: an earlier call is still running."
-                return Failure("still_running", "tool", message)
-        if tool.effect in ("keyed", "write"):
-            self._ledger = self._ledger or Ledger()
-            arguments = msgspec.to_builtins(call.typed, enc_hook=repr)
-            intent = self._ledger.admit(tool, call.id, arguments)
-            if isinstance(intent, Failure):
-                return intent
-            call.intent, call.key, call.outcome = intent, intent.key, intent.outcome
+        else:
+            return station
         return None
 
-    def _dispatch(self, call: Call, station: Station) -> Awaited:
-        job, budget = self._job, self._job.budget
-        premises = ticket = None
-        if station.tool.signature.context:
-            premises = job.open_premises()
-            ticket = Ticket(call.key, job.id, job.log.version, job.user, premises.tmp)
-        reply = Awaited(job.loop)
-        invoke = Invoke(
-            job.id,
-            call.id,
-            call.arguments,
-            budget.horizon,
-            budget.horizon_layer,
-            budget.grace,
-            budget.stop_by,
-            ticket,
-            premises,
-            job.deps,
-            copy_context(),
-            reply,
-        )
-        if job.stopping is None and station.executor.alive:
-            station.executor.tell(invoke)
+    async def _make(self, call: Call, station: Station) -> None:
+        job, state, tool = self._job, self._job.state, station.tool
+        if job.stopping or state.restart:
+            return None
+        call.began, call.started_at = job.clock(), job.now()
+        # Once one call has been skipped, the rest must be too: they may be halves of one action.
+        if state.short_of_time or not job.budget.fits(call.began, station.pace, self._model_pace):
+            return self._refuse(call, NO_TIME)
+        if call.began >= job.budget.horizon:
+            return self._refuse(call, _STEP_OVER)
+
+        if tool.cache_for and self._from_shelf(call, station, tool.cache_for, state.changed_at):
+            return None
+        if state.ledger is not None and tool.effect in ("keyed", "write") and not call.attempts:
+            earlier = await self._consult(state.ledger, call)
+            if isinstance(earlier, Failure):
+                return self._refuse(call, earlier)
+            if earlier is not None:
+                call.take_up(earlier.started, earlier.outcome)
+            if earlier is not None and earlier.outcome == "done":
+                call.source = "replay"
+                return self._end(call, Verdict(encode_value(earlier.value), None))
+
+        verdict = await self.retrier.pursue(call, call.station or station)
+        if verdict.failure is not None and self._is_down(call, verdict.failure):
+            await self._find_another_way(call, station, verdict)
         else:
-            reply.withdraw((job.stopping or SHUTDOWN).failure)
-        return reply
+            self._end(call, verdict)
+        if job.owed_hooks:
+            await self.retrier.run_hooks()
 
-    def _note(self, call: Call, station: Station, verdict: Verdict) -> None:
-        call.outcome = outcome_of(station.tool, verdict, call.outcome)
-        if verdict.leftovers:
-            self._leftovers += [(call, left) for left in verdict.leftovers]
-        if verdict.failure is None:
-            station.pace.record(self._job.clock(), verdict.seconds)
-        elif verdict.failure.code == "timeout":
-            self._job.budget.reached(verdict.failure.stage)
+    async def _consult(self, ledger: Ledger, call: Call) -> Intent | Failure | None:
+        """Ask the ledger. If an unknown outcome is in the way, check that and ask again."""
+        job, name = self._job, call.asked.name
+        others = () if ledger.all_heard else job.stations.items()
+        backs_up = [other for other, station in others if station.find(name)]
+        earlier = ledger.admit(name, call.digest, backs_up)
+        if not isinstance(earlier, Failure):
+            return earlier
+        for intent in ledger.in_the_way(name, backs_up):
+            if station := job.station_of(intent.started):
+                await self.retrier.check(intent, station, at_once=False)
+        return ledger.admit(name, call.digest, backs_up)
 
-    def _retry_in(self, call: Call, station: Station, verdict: Verdict) -> float | None:
-        """The one place that decides on a retry: the wait before it, or None."""
-        job, tool, failure = self._job, station.tool, verdict.failure
-        if failure is None or not failure.fault or call.attempts > tool.retries or job.stopping:
-            return None
-        if verdict.leftovers or not may_repeat(tool, call.outcome):
-            return None
-        return job.budget.retry_in(job.clock(), call.attempts, station.pace, self._model_pace)
+    def _is_down(self, call: Call, failure: Failure) -> bool:
+        """Whether something else may stand in. Nothing may while an outcome is unknown."""
+        down = failure.fault or failure.code in _TOOL_IS_DOWN
+        return down and call.outcome == "none" and not self._job.stopping
 
-    def _refuse(self, call: Call, why: Failure) -> CallEnded:
-        return self._end(call, Verdict(None, why, started=False))
+    async def _find_another_way(self, call: Call, own: Station, verdict: Verdict) -> None:
+        """A fallback tool, then the last good result, then the default; each says what it is."""
+        tool, cause = own.tool, verdict.failure
+        while (
+            call.station and (fallback := call.station.fallback) and self._may_use(call, fallback)
+        ):
+            self._owe_hook(call, verdict)
+            call.fall_back(fallback)
+            await self.retrier.run_hooks()
+            verdict = await self.retrier.pursue(call, fallback)
+            if verdict.failure is None or not self._is_down(call, verdict.failure):
+                return self._end(call, verdict, cause)
+        if tool.stale_for or tool.default:
+            self._owe_hook(call, verdict)
+            if tool.stale_for and self._from_shelf(call, own, tool.stale_for, 0.0, cause):
+                return None
+        if tool.default:
+            call.source = "default"
+            return self._end(call, Verdict(tool.default, None), cause)
+        self._end(call, verdict)
 
-    def _end(self, call: Call, verdict: Verdict) -> CallEnded:
-        if call.intent is not None and self._ledger is not None:
-            self._ledger.settle(call.intent, call.outcome, seen=verdict.failure is None)
-        ended = call.end(verdict, self._job.clock())
-        self._job.log.add(ended)
-        return ended
+    def _may_use(self, call: Call, fallback: Station) -> bool:
+        job, ledger = self._job, self._job.state.ledger
+        if ledger and ledger.admit(fallback.tool.name, call.digest, ()) is not None:
+            return False
+        return job.budget.can_wait(job.clock(), 0.0, fallback.pace, self._model_pace)
+
+    def _from_shelf(
+        self, call: Call, station: Station, age: float, after: float, cause: Failure | None = None
+    ) -> bool:
+        """End a call with an earlier result, from within `age` and later than `after`."""
+        job, now = self._job, self._job.now()
+        assert station.shelf is not None
+        key = job.state.submitted.agent, job.state.submitted.user, call.digest
+        found = station.shelf.get(key, after=max(now - age, after, job.state.attempt_at))
+        if found is not None:
+            call.source = "cache" if cause is None else "stale"
+            self._end(call, Verdict(found[1], None), cause, now - found[0])
+        return found is not None
+
+    def _owe_hook(self, call: Call, verdict: Verdict) -> None:
+        """Once for each tool that was really tried."""
+        if call.station and call.station.companions and call.verdict is not None:
+            self.retrier.owe_hook(call.station, call.record(verdict, self._job.clock()))
+        call.verdict = None
+
+    def _refuse(self, call: Call, why: Failure) -> None:
+        self._end(call, Verdict(None, why, started=False))
+
+    def _end(
+        self, call: Call, verdict: Verdict, cause: Failure | None = None, age: float = 0.0
+    ) -> None:
+        job, station, value = self._job, call.station, verdict.value
+        if job.stopping and self.retrier.left_open(verdict):
+            return
+        own = job.stations.get(call.asked.name)
+        reading = own is not None and own.tool.effect == "read"
+        if station is not own and station and station.tool.effect == "read" and not reading:
+            call.outcome = "none"  # what stood in has changed nothing
+        record, digest = call.record(verdict, job.clock(), cause), ""
+        if own is None or value is None or verdict.failure is not None:
+            shown = wording.failure_text(record, job.state.conversation.failures.get(record.tool))
+        else:
+            shown = clip(value.text, own.tool.max_output)
+            if record.source is not None:
+                shown = wording.labelled(shown, record, (station or own).tool, age)
+            if reading and not value.lost:
+                digest = call.digest
+                shown = self._note_read(call, own, value, record.value, shown)
+        job.record(CallEnded(record, shown, digest))
+        del self._open[call.number]
+        if not reading:
+            job.log.hurry()  # a crash must not make a known outcome unknown
+        if station is not None and station.companions:
+            self._owe_hook(call, verdict)
+
+    def _note_read(self, call: Call, own: Station, value: Value, read: object, shown: str) -> str:
+        state = self._job.state
+        if own.shelf is not None and call.source is None:
+            key = state.submitted.agent, state.submitted.user, call.digest
+            own.shelf.put(key, value, call.started_at)
+        earlier = state.conversation.latest_read(own.tool.name, call.digest)
+        return wording.REPLACES + shown if earlier and earlier.value != read else shown

@@ -18,7 +18,8 @@ WORKER_MODULE = "heeler.actors.worker_main"
 
 
 class ToolPool:
-    def __init__(self, pool: Pool, keeper: Address) -> None:
+    def __init__(self, pool: Pool, keeper: Address, open_http: Callable[[], Any]) -> None:
+        self._open_http = open_http
         self._pool = pool
         self._keeper = keeper
         self._shipments: list[bytes] = []
@@ -29,7 +30,7 @@ class ToolPool:
     async def add(self, tools: list[Tool[..., Any]]) -> None:
         """Return once a worker has loaded these tools. Raises `WorkerError` if it cannot."""
         numbers = {tool: next(self._next_number) for tool in tools}
-        shipment = _pack(numbers, None if self._shipments else self._pool.setup)
+        shipment = _pack(numbers, None if self._shipments else self._pool.setup, self._open_http)
         if not self._shipments:
             self._shipments.append(shipment)
             await self.workers.warm()
@@ -77,15 +78,19 @@ class ToolPool:
         worker.process.stdout.take()
 
 
-def _pack(numbers: dict[Tool[..., Any], int], setup: Callable[[], Any] | None) -> bytes:
+def _pack(
+    numbers: dict[Tool[..., Any], int], setup: Callable[[], Any] | None, open_http: object
+) -> bytes:
     from heeler.actors.shipping import ship
 
     shipped = {
-        number: Shipped(tool, tool.signature, tool.is_async, tool.package)
+        number: Shipped(tool, tool.signature, tool.is_async, tool.package, tool.faults)
         for tool, number in numbers.items()
     }
     try:
-        return ship((setup, shipped), [getattr(it, "__module__", "") for it in (*numbers, setup)])
+        return ship(
+            (setup, shipped, open_http), [getattr(it, "__module__", "") for it in (*numbers, setup)]
+        )
     except Exception as error:
         names = ", ".join(tool.name for tool in numbers)
         raise WorkerError(

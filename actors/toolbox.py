@@ -2,19 +2,22 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, cast
 
-import msgspec
-
 from heeler.actors.agent import check_tool
+from heeler.actors.breaker import Circuit
 from heeler.actors.budget import Pace
 from heeler.actors.command import Command
 from heeler.actors.executor import Executor
+from heeler.actors.health import watch_health
 from heeler.actors.in_host import run_in_thread, run_on_loop
 from heeler.actors.in_program import run_command
 from heeler.actors.in_worker import run_in_worker
+from heeler.actors.job import Facilities
+from heeler.actors.shelf import Shelf
+from heeler.actors.station import Station
 from heeler.actors.tool import BaseTool, Pool, Tool
 from heeler.actors.tool_pool import ToolPool
 from heeler.actors.tries import Runner, Try
@@ -32,36 +35,37 @@ _MAILBOX = 10_000_000
 """Never the limit that binds: planners are bounded, and so are their calls."""
 
 
-class Station(msgspec.Struct, frozen=True):
-    """How a planner reaches one tool."""
-
-    tool: BaseTool
-    executor: Address
-    pace: Pace
-
-
 class Toolbox:
-    def __init__(self) -> None:
+    """Of use once it has been told `root` and `facilities`, which exist only later."""
+
+    root: Supervisor
+    facilities: Facilities
+
+    def __init__(self, open_http: Callable[[], Any]) -> None:
+        self._open_http = open_http
         self._stations: dict[BaseTool, asyncio.Future[Station]] = {}
         self._children: dict[str, Child] = {}
         self._pools: dict[Pool, ToolPool] = {}
         self._pool_turns: defaultdict[Pool, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._running: list[dict[str, Try]] = []
         self._scope = Scope(asyncio.get_running_loop(), lambda _: None)
+        self.by_name: dict[str, Station | None] = {}
+        """The tools that are ready. None where a name would not tell which."""
 
     def supervisor(self, **options: Any) -> Supervisor:
         """A supervisor of the executors, with all that have been added so far."""
         return Supervisor(self._children.values(), **options)
 
-    def station(self, tool: BaseTool, root: Supervisor) -> asyncio.Future[Station]:
+    def station(self, tool: BaseTool) -> asyncio.Future[Station]:
         """Done once the tool can run. Fails with `WorkerError` if a worker cannot load it."""
         if tool not in self._stations:
-            self.add([tool], root)
+            self.add([tool])
         return self._stations[tool]
 
-    def add(self, tools: Iterable[BaseTool], root: Supervisor) -> None:
+    def add(self, tools: Iterable[BaseTool]) -> None:
         """Start getting tools ready, in tasks that no caller's cancel can cut short."""
-        new = [tool for tool in dict.fromkeys(tools) if tool not in self._stations]
+        wanted = dict.fromkeys(part for tool in tools for part in _with_parts(tool))
+        new = [tool for tool in wanted if tool not in self._stations]
         if len(self._stations) + len(new) > MAX_TOOLS:
             raise Overloaded(
                 f"A runtime may have {MAX_TOOLS:,} tools. Declare each once, not for every call."
@@ -69,41 +73,57 @@ class Toolbox:
         # Tools that travel together share their script's globals in the worker.
         together: dict[Pool, list[Tool[..., Any]]] = {}
         for tool in new:
-            check_tool(tool)
             if isinstance(tool, Tool) and tool.isolation == "process":
                 together.setdefault(tool.pool or _DEFAULT_POOL, []).append(tool)
         loads: dict[BaseTool, asyncio.Task[None]] = {}
         for pool, members in together.items():
-            load = self._scope.spawn(self._load(pool, members, root["keeper"]))
+            load = self._scope.spawn(self._load(pool, members, self.root["keeper"]))
             loads.update(dict.fromkeys(members, load))
         for tool in new:
-            self._stations[tool] = self._scope.spawn(self._open(tool, loads.get(tool), root))
+            self._stations[tool] = self._scope.spawn(self._open(tool, loads.get(tool)))
 
-    async def _open(
-        self, tool: BaseTool, load: asyncio.Task[None] | None, root: Supervisor
-    ) -> Station:
+    async def _open(self, tool: BaseTool, load: asyncio.Task[None] | None) -> Station:
+        parts = {role: self._stations[part] for role, part in tool.companions.items()}
+        backup = self._stations[tool.fallback] if tool.fallback else None
         try:
             if load is not None:
                 await load
+            fallback = await backup if backup else None
+            companions = {role: await part for role, part in parts.items()}
         except Exception:
             del self._stations[tool]  # so that it can be tried again
             raise
         # Two agents may each have a tool of one name.
         name = f"{tool.name}#{len(self._children)}" if tool.name in self._children else tool.name
         slots = asyncio.Semaphore(tool.concurrency) if tool.concurrency else None
+        circuit = Circuit(tool.breaker)
         self._running.append({})
         executor = partial(
-            Executor, tool, self._runner(tool), root["keeper"], slots, self._running[-1]
+            Executor,
+            tool,
+            self._runner(tool),
+            self.root["keeper"],
+            slots,
+            circuit,
+            self._running[-1],
         )
         self._children[name] = Child(name, executor, shutdown=10.0, mailbox=_MAILBOX)
         while True:
             try:
-                executors = cast(Supervisor, root.subtree("executors"))
+                executors = cast(Supervisor, self.root.subtree("executors"))
                 if name not in executors:
                     await executors.add_child(self._children[name])
-                return Station(tool, root["executors"][name], Pace())
+                address = self.root["executors"][name]
+                break
             except (LookupError, ValueError, ActorDeadError, StartFailed):
                 await asyncio.sleep(0.005)  # the supervisor is restarting, and will have this child
+        keep_for = max(tool.stale_for or 0, tool.cache_for or 0)
+        shelf = Shelf(keep_for) if keep_for else None
+        station = Station(tool, address, Pace(), circuit, shelf, fallback, companions)
+        self.by_name[tool.name] = None if tool.name in self.by_name else station
+        if "health" in companions:
+            self._scope.spawn(watch_health(station, self.facilities))
+        return station
 
     def find(self, task: asyncio.Task[Any] | None) -> Try | None:
         """The try that a task belongs to. Only reads, so the watchdog's thread may call it."""
@@ -119,7 +139,7 @@ class Toolbox:
             if pool in self._pools:
                 await self._pools[pool].add(tools)
                 return
-            self._pools[pool] = ToolPool(pool, keeper)
+            self._pools[pool] = ToolPool(pool, keeper, self._open_http)
             try:
                 await self._pools[pool].add(tools)
             except Exception:
@@ -134,3 +154,10 @@ class Toolbox:
         if tool.isolation == "process":
             return partial(run_in_worker, self._pools[tool.pool or _DEFAULT_POOL], tool)
         return partial(run_on_loop if tool.isolation == "loop" else run_in_thread, tool)
+
+
+def _with_parts(tool: BaseTool) -> Iterator[BaseTool]:
+    check_tool(tool)
+    for each in tool.chain:
+        yield each
+        yield from each.companions.values()

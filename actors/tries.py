@@ -3,11 +3,14 @@
 import asyncio
 import contextvars
 from collections.abc import Awaitable, Callable
-from typing import Any, Protocol
+from typing import Protocol
 
 import msgspec
 
+from heeler.actors.breaker import Circuit
 from heeler.actors.context import Context, Host, Ticket
+from heeler.actors.job import Facilities
+from heeler.actors.locks import Claim
 from heeler.actors.premises import Premises
 from heeler.actors.tool import BaseTool
 from heeler.actors.values import Value
@@ -19,6 +22,12 @@ from heeler.supervisors.scope import Leftover, Scope
 from heeler.supervisors.timing import Alarm, Timers
 
 _NO_TICKET = Ticket("", "", 0, None, "")
+_NOT_THE_TOOLS_DOING = ("executor", "keeper", "lock")
+
+
+def circuit_open(tool: BaseTool) -> Failure:
+    message = f"Not run: {tool.name} has been failing, and is being left alone for a while."
+    return Failure("circuit_open", "breaker", message)
 
 
 class Invoke(msgspec.Struct, frozen=True):
@@ -35,7 +44,7 @@ class Invoke(msgspec.Struct, frozen=True):
     ticket: Ticket | None
     """None, like `premises`, for a tool that takes no `Context`."""
     premises: Premises | None
-    deps: Any
+    facilities: Facilities
     variables: contextvars.Context
     """The submitter's, so that the host's logging and tracing follow the call."""
     reply: Awaited
@@ -54,6 +63,7 @@ class Site(msgspec.Struct, frozen=True):
     tool: BaseTool
     runner: Runner
     slots: asyncio.Semaphore | None
+    circuit: Circuit
     keeper: Address
     owner: Scope
     timers: Timers
@@ -68,10 +78,12 @@ class Try:
         "_doubtful",
         "_failure",
         "_layer",
+        "_phase",
         "_site",
         "_slot",
         "_sweeper",
         "_value",
+        "claims",
         "clock",
         "due",
         "invoke",
@@ -93,7 +105,10 @@ class Try:
         self.outputs: tuple[Capture, ...] = ()
         """Those of the process at work, to report if the try is cut short."""
         self.printed = ""
+        self.claims: tuple[Claim, ...] = ()
+        """On locks."""
         self._site = site
+        self._phase = site.circuit.phase if site.circuit.closed else None
         self._layer = invoke.horizon_layer
         self._began: float | None = None
         self._context: Context | None = None
@@ -109,7 +124,7 @@ class Try:
     def start(self) -> None:
         site = self._site
         site.running[self.invoke.call_id] = self
-        if site.slots is None and site.tool.isolation == "process":
+        if site.slots is None and site.tool.isolation == "process" and site.circuit.closed:
             site.runner(self)  # it only waits for a message, which takes no task
         else:
             work = self._run()
@@ -150,7 +165,7 @@ class Try:
         return True
 
     def context(self, host: Host, scope: Scope | None) -> Context:
-        ticket, deps = self.invoke.ticket or _NO_TICKET, self.invoke.deps
+        ticket, deps = self.invoke.ticket or _NO_TICKET, self.invoke.facilities.deps
         self._context = Context(ticket, deps, self.due, self.clock, host, scope)
         return self._context
 
@@ -181,13 +196,18 @@ class Try:
         self.scope.enter()
         answer: Value | Failure
         try:
+            if self._phase is None:
+                self.wait()
+                self._phase = await self._site.circuit.enter(self.clock)
+                if self._phase is None:
+                    return self.complete(circuit_open(self.tool))
             if (slots := self._site.slots) is not None:
                 self.wait()
                 await slots.acquire()
                 self._slot = slots
             if (work := self._site.runner(self)) is None:
                 self.scope.lead = None
-                return
+                return None
             answer = await work
             self._doubtful |= self.scope.lead is None or self.scope.lead.cancelling() > 0
         except asyncio.CancelledError:
@@ -196,7 +216,7 @@ class Try:
             raise
         except BaseException as error:
             self.check_on_time()
-            answer = failure_from(error)
+            answer = failure_from(error, self.tool.faults)
         self.complete(answer)
 
     def _ring(self) -> None:
@@ -208,7 +228,7 @@ class Try:
 
     def _child_failed(self, error: BaseException) -> None:
         self._doubtful = True
-        self.interrupt(failure_from(ChildFailed(error)))
+        self.interrupt(failure_from(ChildFailed(error), self.tool.faults))
 
     async def _sweep(self) -> None:
         by = self.invoke.stop_by(self.clock())
@@ -229,17 +249,27 @@ class Try:
                 ended.add_done_callback(lambda _: slot.release())
             else:
                 slot.release()
+        for claim in self.claims:
+            claim.release()
         seconds = 0.0 if self._began is None else self.clock() - self._began
         printed = "".join(map(Capture.text, self.outputs)) if self.outputs else self.printed
         del self._site.running[self.invoke.call_id]
-        self.invoke.reply.give(
-            Verdict(
-                self._value,
-                self._failure,
-                self.started,
-                seconds,
-                printed,
-                tuple(leftovers),
-                self._doubtful and self._failure is not None,
-            )
+        doubtful = self._doubtful and self._failure is not None
+        verdict = Verdict(
+            self._value, self._failure, self.started, seconds, printed, tuple(leftovers), doubtful
         )
+        if self._phase is not None:
+            self._tell_breaker(self._phase, verdict)
+        self.invoke.reply.give(verdict)
+
+    def _tell_breaker(self, phase: int, verdict: Verdict) -> None:
+        fault: bool | None = False
+        failure, asked = verdict.failure, None
+        if failure is not None:
+            counts = verdict.counts_as(self.tool.effect)
+            telling = counts is not None and failure.stage not in _NOT_THE_TOOLS_DOING
+            fault, asked = counts == "fault" if telling else None, failure.retry_after
+        if self._site.circuit.leave(phase, self.clock(), fault, asked):
+            for waiting in list(self._site.running.values()):
+                if not waiting.started:
+                    waiting.interrupt(circuit_open(self.tool))

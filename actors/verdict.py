@@ -2,10 +2,12 @@
 
 import asyncio
 import traceback
+from typing import Literal
 
 import msgspec
 
-from heeler.actors.errors import Reject, Retry
+from heeler.actors.errors import Reject, Restart, Retry
+from heeler.actors.faults import OwnFaults, fault_in
 from heeler.actors.text import clean, clip, first_line, without_addresses
 from heeler.actors.values import Value
 from heeler.supervisors.scope import Leftover
@@ -24,6 +26,7 @@ class Failure(msgspec.Struct, frozen=True, array_like=True, tag=True, gc=False):
     harmless: bool = False
     """The tool is known to have changed nothing."""
     trace: str = ""
+    retry_after: float | None = None
 
 
 class Verdict(msgspec.Struct, frozen=True):
@@ -39,6 +42,17 @@ class Verdict(msgspec.Struct, frozen=True):
     leftovers: tuple[Leftover, ...] = ()
     doubtful: bool = False
     """The value proves nothing: it came after a cancellation, or a task of the call failed."""
+
+    def counts_as(self, effect: str) -> Literal["fault", "answer"] | None:
+        """What this says about the tool. None if it says nothing."""
+        failure = self.failure
+        if failure is None:
+            return "answer"
+        if failure.stage in ("task", "step") or failure.code in ("cancelled", "restart"):
+            return None
+        if not self.started and not failure.fault:
+            return None
+        return "fault" if failure.fault and effect != "workspace" else "answer"
 
 
 class Awaited:
@@ -71,28 +85,31 @@ class ChildFailed(Exception):
     """Wraps an error that cut a tool's other work off midway."""
 
 
-def failure_from(error: BaseException) -> Failure:
+def failure_from(error: BaseException, own: OwnFaults = ()) -> Failure:
     """Sort what a tool raised."""
     if isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
         error = ChildFailed(error.exceptions[0])
     if isinstance(error, ChildFailed):
         # One task cannot vouch that the others changed nothing.
-        return msgspec.structs.replace(failure_from(error.args[0]), harmless=False)
+        return msgspec.structs.replace(failure_from(error.args[0], own), harmless=False)
     text = clip(clean(_text_of(error)), _MAX_MESSAGE)
     if isinstance(error, Reject):
         return Failure("rejected", "tool", text or "The tool refused.", harmless=True)
     if isinstance(error, Retry):
         message = text or "The tool is not available."
-        return Failure("unavailable", "tool", message, fault=True, harmless=True)
+        return Failure(
+            "unavailable", "tool", message, fault=True, harmless=True, retry_after=error.after
+        )
+    if isinstance(error, Restart):
+        return Failure("restart", "tool", text or "Earlier reads are stale.", harmless=True)
 
     trace = clip(clean("".join(traceback.format_exception(error))), _MAX_TRACE)
     if "Traceback (most recent call last)" in text:
         text = first_line(text.partition("Traceback")[0])
     message = without_addresses(f"{type(error).__name__}: {text}".removesuffix(": "))
-    if isinstance(error, TimeoutError):
-        return Failure("timeout", "read", message, fault=True, trace=trace)
-    if isinstance(error, ConnectionError):
-        return Failure("connection_error", "connect", message, fault=True, trace=trace)
+    if fault := fault_in(error, own):
+        code, stage, after = fault
+        return Failure(code, stage, message, fault=True, trace=trace, retry_after=after)
     return Failure("tool_error", "tool", message, trace=trace)
 
 

@@ -8,13 +8,14 @@ import threading
 import time
 import traceback
 from collections.abc import Awaitable, Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import msgspec
 
 from heeler.actors.async_body import run_body
 from heeler.actors.context import Context, Unavailable
-from heeler.actors.requests import Progress, Request
+from heeler.actors.faults import OwnFaults
+from heeler.actors.requests import Notice, Request, StateRequest, StateText
 from heeler.actors.signature import Signature
 from heeler.actors.text import clean
 from heeler.actors.values import Value, encode_value
@@ -43,6 +44,7 @@ class Shipped(NamedTuple):
     signature: Signature
     is_async: bool
     package: str
+    faults: OwnFaults
 
 
 class _Terminated(BaseException):
@@ -58,6 +60,8 @@ class _ToolWorker:
         self._pid = os.getpid()
         self._tools: dict[int, Shipped] = {}
         self._deps: object = _NO_DEPS
+        self._open_http: Callable[[], Any]
+        self._http: Any = None
         self._strays = Strays()
         self._loop: asyncio.AbstractEventLoop | None = None
         self._ctx: Context | None = None
@@ -79,8 +83,15 @@ class _ToolWorker:
         on_loop = self._fail is not None and asyncio._get_running_loop() is self._loop
         return (self._line.ask_async if on_loop else self._line.ask)(request, then)
 
-    def report(self, progress: Progress) -> None:
-        self._line.send(progress)
+    def ask_now(self, request: StateRequest) -> StateText:
+        return cast(StateText, self._line.ask(request, lambda answer: answer))
+
+    def tell(self, notice: Notice) -> None:
+        self._line.send(notice)
+
+    def http(self) -> Any:
+        self._http = self._http or self._open_http()
+        return self._http
 
     def expect_clean_up(self) -> None:
         if threading.current_thread() is not threading.main_thread():
@@ -104,7 +115,7 @@ class _ToolWorker:
     def _load(self, order: Load) -> Loaded:
         self._countdown.start(time.monotonic() + order.seconds, preparing=True)
         try:
-            setup, tools = pickle.loads(order.shipment)
+            setup, tools, self._open_http = pickle.loads(order.shipment)
             self._tools.update(tools)
             if setup is not None:
                 self._deps = setup()
@@ -121,7 +132,7 @@ class _ToolWorker:
         return Loaded()
 
     def _run(self, order: Run) -> Done:
-        function, signature, is_async, package = self._tools[order.tool]
+        function, signature, is_async, package, faults = self._tools[order.tool]
         answer: Value | Failure
         ctx = None
         self._countdown.start(order.due)
@@ -136,7 +147,7 @@ class _ToolWorker:
             else:
                 answer = self._run_plain(lambda: function(**arguments), package)
         except BaseException as error:
-            answer = failure_from(error)
+            answer = failure_from(error, faults)
         late = time.monotonic() >= order.due
         if ctx is not None:
             self._close(ctx)

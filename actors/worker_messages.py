@@ -3,7 +3,7 @@
 import msgspec
 
 from heeler.actors.context import Ticket
-from heeler.actors.requests import Answer, Progress, Request
+from heeler.actors.requests import Answer, Notice, Request
 from heeler.actors.values import Value
 from heeler.actors.verdict import Failure
 from heeler.supervisors.errors import Overloaded
@@ -16,7 +16,7 @@ class _Message(msgspec.Struct, frozen=True, tag=True, array_like=True, gc=False)
 
 class Load(_Message, frozen=True):
     shipment: bytes
-    """A pickle of a `setup` function or None, and of tools by number."""
+    """A pickle of a `setup` function or None, of tools by number, and of what makes `ctx.http`."""
     seconds: float
 
 
@@ -70,4 +70,4 @@ ERRORS = (
 """What a request can raise, most specific first."""
 
 TO_WORKER = msgspec.msgpack.Decoder(Load | Run | Answered | Refused)
-FROM_WORKER = msgspec.msgpack.Decoder(Loaded | Done | Ask | Withdraw | Progress)
+FROM_WORKER = msgspec.msgpack.Decoder(Loaded | Done | Ask | Withdraw | Notice)

@@ -8,11 +8,15 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from heeler.actors.agent import Agent as Agent
+    from heeler.actors.breaker import Breaker as Breaker
     from heeler.actors.command import command as command
     from heeler.actors.context import Context as Context
     from heeler.actors.errors import JournalError as JournalError
+    from heeler.actors.errors import KeyConflict as KeyConflict
     from heeler.actors.errors import Reject as Reject
+    from heeler.actors.errors import Restart as Restart
     from heeler.actors.errors import Retry as Retry
+    from heeler.actors.errors import Suspended as Suspended
     from heeler.actors.errors import UnknownTask as UnknownTask
     from heeler.actors.errors import WorkerError as WorkerError
     from heeler.actors.events import Event as Event
@@ -51,9 +55,11 @@ if TYPE_CHECKING:
 else:
     _NAMES = {
         "actors.agent": "Agent",
+        "actors.breaker": "Breaker",
         "actors.command": "command",
         "actors.context": "Context",
-        "actors.errors": "JournalError Reject Retry UnknownTask WorkerError",
+        "actors.errors": "JournalError KeyConflict Reject Restart Retry Suspended "
+        "UnknownTask WorkerError",
         "actors.events": "Event",
         "actors.limits": "Limits",
         "actors.records": "CallError CallRecord Residue Result Stop TaskError",

@@ -88,7 +88,7 @@ class LoopThread(threading.Thread):
         self._resumed = resumed = Future[None]()
 
         async def pause() -> None:
-            async with self.runtime._journal.store.paused():
+            async with self.runtime._roster.journal.store.paused():
                 paused.set()
                 await asyncio.wrap_future(resumed)
 

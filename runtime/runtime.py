@@ -3,40 +3,30 @@
 import asyncio
 import os
 import sys
-import time
-from collections.abc import Awaitable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import AsyncExitStack
 from functools import partial
 from types import TracebackType
 from typing import Any, Final, Self, TypedDict, Unpack
 
-from heeler.actors import wording
 from heeler.actors.agent import Agent
-from heeler.actors.budget import Pace
-from heeler.actors.errors import UnknownTask
+from heeler.actors.errors import Superseded, UnknownTask
 from heeler.actors.events import TaskSubmitted
-from heeler.actors.job import CALLER_LEFT, SHUTDOWN, Job, new_task_id
-from heeler.actors.journal import Journal, TaskLog
+from heeler.actors.job import Job
 from heeler.actors.limits import Limits
-from heeler.actors.model import Message, Respond
-from heeler.actors.planner import Brief, Planner
+from heeler.actors.planner import Planner
 from heeler.actors.records import CallRecord, Result
 from heeler.actors.single_call import SingleCall
-from heeler.actors.store import Heading
-from heeler.actors.text import clean
+from heeler.actors.stops import CALLER_LEFT
 from heeler.actors.tool import BaseTool
-from heeler.actors.values import to_json
-from heeler.history import History, read_history, size_of
-from heeler.stores import DEFAULT_STORE, open_store
-from heeler.supervisors.errors import Overloaded
+from heeler.assembly import assemble
+from heeler.history import History
+from heeler.intake import call_submission, find_by_key, limits_for, task_submission
+from heeler.retention import check_retain
+from heeler.stores import DEFAULT_STORE
 from heeler.supervisors.options import check_count, check_seconds, nearest
 from heeler.supervisors.static import Supervisor
-from heeler.supervisors.timing import wake
 from heeler.task import Task
-from heeler.tree import Tree
-
-MAX_INPUT = 16 * 2**20
-"""Characters in a prompt and its history, or in the arguments of a `call`."""
 
 _DEFAULT_LIMITS = Limits()
 
@@ -46,9 +36,13 @@ class RuntimeOptions(TypedDict, total=False):
     deps: Any
     drain: float
     max_tasks: int
+    lease: float
+    retain: float | None
 
 
 class TaskOptions(TypedDict, total=False):
+    key: str | None
+    """The same key gives the same task, for one agent and user."""
     history: History
     """Earlier messages, in the Chat Completions format."""
     user: str | None
@@ -62,9 +56,11 @@ class Runtime:
     Args:
         store: The journal's file, or ":memory:".
         deps: What tools on the loop or in threads get as `ctx.deps`.
-        drain: Seconds that running tasks get to finish on leaving the block. Then they are
-            cancelled. Cancelling the exit itself cuts that short.
+        drain: Seconds that running calls get to finish on leaving the block. Unfinished tasks
+            are suspended. Cancelling the exit itself cuts that short.
         max_tasks: Unfinished tasks, past which a submission raises `Overloaded`.
+        lease: Seconds of silence after which other runtimes take this one's tasks and locks.
+        retain: Seconds for which a settled task is kept after its end; for ever by default.
     """
 
     def __init__(
@@ -75,6 +71,8 @@ class Runtime:
         deps: Any = None,
         drain: float = 10.0,
         max_tasks: int = 100_000,
+        lease: float = 15.0,
+        retain: float | None = None,
     ) -> None:
         if sys.platform == "win32":
             raise RuntimeError(
@@ -83,41 +81,55 @@ class Runtime:
         check_seconds("drain", drain, zero=True)
         check_count("max_tasks", max_tasks)
         self.agents: Final[Mapping[str, Agent]] = _by_name(agents)
+        check_seconds("lease", lease)
+        check_retain(retain, self.agents.values())
         self.store: Final = store
         self.deps: Final = deps
         self.drain: Final = drain
-        self._max_tasks = max_tasks
-        self._briefs: dict[Agent, Brief] = {}
-        self._jobs: dict[str, Job] = {}
+        self.max_tasks: Final = max_tasks
+        self.lease: Final = lease
+        self.retain: Final = retain
         self._loop: asyncio.AbstractEventLoop | None = None
         self._accepting = False
-        self._all_ended: asyncio.Future[None] | None = None
 
     async def run(self, agent: Agent | str, prompt: str, **options: Unpack[TaskOptions]) -> Result:
-        """Run a task to its end. Cancelling the caller cancels the task, and waits for that."""
-        job = self._start(agent, prompt, **options)
+        """Run a task to its end. Cancelling the caller cancels the task, and waits for that.
+
+        A caller whose `key` finds an earlier task only waits for it.
+        """
+        submitted, limits = self._prepare(agent, prompt, options)
+        if submitted.key is not None and (earlier := await self._earlier(submitted)):
+            return await earlier.result()
+        job = self._start(submitted, limits)
         try:
-            return await job.wait()
+            result = await job.wait()
         except asyncio.CancelledError:
-            job.interrupt(CALLER_LEFT)
-            await self._unless_tree_ends(job.wait())
+            await self._cancel_for_caller(job)
             raise
+        return result or await (await self._follow(job)).result()
 
     async def submit(self, agent: Agent | str, prompt: str, **options: Unpack[TaskOptions]) -> Task:
         """Start a task, which is in the journal on return and lives on without its caller."""
-        job = self._start(agent, prompt, **options)
+        submitted, limits = self._prepare(agent, prompt, options)
+        if submitted.key is not None and (earlier := await self._earlier(submitted)):
+            return earlier
+        job = self._start(submitted, limits)
         try:
             await job.log.commit()
+        except Superseded:
+            return await self._follow(job)
         except asyncio.CancelledError:
-            job.interrupt(CALLER_LEFT)  # nobody would ever learn its id
+            if submitted.key is None:
+                job.interrupt(CALLER_LEFT)  # nobody would ever find it
             raise
-        return Task(job.id, self._journal.store, job)
+        return Task(job.id, self._roster, job)
 
     async def call(
         self,
         tool: BaseTool,
         args: Mapping[str, Any] | None = None,
         *,
+        key: str | None = None,
         user: str | None = None,
         limits: Limits | None = None,
     ) -> CallRecord:
@@ -126,26 +138,27 @@ class Runtime:
         It is a task of its own in the journal. A failure is in the record, and is not raised.
         """
         self._check_running()
-        station = self._tree.toolbox.station(tool, self._tree.root)
-        arguments = to_json({} if args is None else args).decode()
-        job = self._new_job(tool.name, arguments, len(arguments), user, _DEFAULT_LIMITS, limits)
-        self._enter(job, TaskSubmitted(tool.name, "", (), user, job.limits.as_dict))
-        call = SingleCall(job)
-        job.on_interrupt = call.interrupt
+        station = self._tree.toolbox.station(tool)
+        limits = limits_for(_DEFAULT_LIMITS, limits)
+        submitted = call_submission(tool, args, key, user, limits)
+        if key is not None and (earlier := await self._earlier(submitted)):
+            return (await earlier.result()).calls[0]
+        job = self._roster.enrol(submitted, limits, {})
         try:
-            await call.run(tool.name, arguments, station)
+            await SingleCall(job).run(station)
+            result = await job.wait()
         except asyncio.CancelledError:
-            await self._unless_tree_ends(job.wait())
+            await self._cancel_for_caller(job)
             raise
-        return (await job.wait()).calls[0]
+        return (result or await (await self._follow(job)).result()).calls[0]
 
     async def task(self, task_id: str) -> Task:
         """Any task in the journal. Raises `UnknownTask`."""
         self._check_running()
-        job, store = self._jobs.get(task_id), self._journal.store
-        if job is None and await store.summary(task_id) is None:
+        roster = self._roster
+        if task_id not in roster.jobs and await roster.journal.store.summary(task_id) is None:
             raise UnknownTask(task_id)
-        return Task(task_id, store, job)
+        return Task(task_id, roster)
 
     @property
     def tree(self) -> Supervisor:
@@ -158,22 +171,7 @@ class Runtime:
             raise RuntimeError("A Runtime is entered once. Build a new one.")
         self._loop = asyncio.get_running_loop()
         async with AsyncExitStack() as stack:
-            self._journal = Journal(await open_store(self.store))
-            stack.push_async_callback(self._journal.close)
-            models = {id(agent.model): agent.model for agent in self.agents.values()}
-            connected = {
-                key: await stack.enter_async_context(model.connect())
-                for key, model in models.items()
-            }
-            self._tree = Tree(self._journal, self._jobs, self._max_tasks)
-            await stack.enter_async_context(self._tree.root)
-            self._timers = self._tree.root.timers
-            stack.push_async_callback(self._tree.prepare_to_stop)
-            tools = (tool for agent in self.agents.values() for tool in agent.tools)
-            self._tree.toolbox.add(tools, self._tree.root)
-            for agent in self.agents.values():
-                self._briefs[agent] = await self._brief(agent, connected[id(agent.model)])
-            stack.push_async_callback(self._end_tasks)
+            self._tree, self._roster, self._briefs = await assemble(self, stack)
             self._stack = stack.pop_all()
         self._accepting = True
         return self
@@ -187,68 +185,42 @@ class Runtime:
         self._accepting = False
         await self._stack.__aexit__(kind, error, traceback)
 
-    async def _brief(self, agent: Agent, respond: Respond) -> Brief:
-        station = partial(self._tree.toolbox.station, root=self._tree.root)
-        stations = await asyncio.gather(*map(station, agent.tools))
-        return Brief(
-            wording.system_prompt(clean(agent.instructions), has_tools=bool(agent.tools)),
-            tuple(tool.spec() for tool in agent.tools),
-            {each.tool.name: each for each in stations},
-            respond,
-            Pace(),
-        )
-
-    def _start(
-        self,
-        agent: Agent | str,
-        prompt: str,
-        *,
-        history: History = (),
-        user: str | None = None,
-        limits: Limits | None = None,
-        **unknown: Any,
-    ) -> Job:
+    def _prepare(
+        self, agent: Agent | str, prompt: str, options: TaskOptions
+    ) -> tuple[TaskSubmitted, Limits]:
         self._check_running()
-        for name in unknown:
+        for name in options.keys() - TaskOptions.__annotations__.keys() if options else ():
             hint = nearest(name, TaskOptions.__annotations__)
             raise TypeError(f"A task has no option {name!r}.{hint}")
         agent = self._find(agent)
-        if not isinstance(prompt, str):
-            raise TypeError(f"prompt must be a string; got a {type(prompt).__name__}.")
-        earlier = () if history in ((), None) else read_history(history)
-        size = len(prompt) + (size_of(earlier) if earlier else 0)
-        prompt = clean(prompt)
-        job = self._new_job(agent.name, prompt, size, user, agent.limits, limits)
-        planner = partial(Planner, job, self._briefs[agent], [*earlier, Message("user", prompt)])
-        job.on_interrupt = self._tree.start_planner(job.id, planner)
-        self._enter(job, TaskSubmitted(agent.name, prompt, earlier, user, job.limits.as_dict))
-        return job
+        limits, tools = (
+            limits_for(agent.limits, options.get("limits")),
+            self._briefs[agent.name].offer(),
+        )
+        whose = options.get("key"), options.get("user")
+        return task_submission(agent, prompt, options.get("history"), *whose, limits, tools), limits
 
-    def _new_job(
-        self,
-        name: str,
-        request: str,
-        size: int,
-        user: str | None,
-        limits: Limits,
-        changes: Limits | None,
-    ) -> Job:
-        if user is not None and (not isinstance(user, str) or clean(user) != user):
-            raise TypeError(f"user must be a string or None; got {user!r}.")
-        if changes is not None:
-            if not isinstance(changes, Limits):
-                raise TypeError(f"limits must be a heeler.Limits; got {changes!r}.")
-            limits = limits.changed_by(changes)
-        if size > MAX_INPUT:
-            raise ValueError(f"The input has {size:,} characters; the limit is {MAX_INPUT:,}.")
-        if len(self._jobs) >= self._max_tasks:
-            raise Overloaded(f"This runtime is at its limit of {self._max_tasks:,} tasks.")
-        log = TaskLog(self._journal, new_task_id(), Heading(name, user, request[:200], time.time()))
-        return Job(log, limits, user, self.deps, self._timers, self._tree.blame, self._forget)
+    def _start(self, submitted: TaskSubmitted, limits: Limits) -> Job:
+        brief = self._briefs[submitted.agent]
+        return self._roster.enrol(
+            submitted, limits, brief.stations, lambda job: job.hand_to(partial(Planner, job, brief))
+        )
 
-    def _enter(self, job: Job, submitted: TaskSubmitted) -> None:
-        job.log.add(submitted)
-        self._jobs[job.id] = job
+    async def _earlier(self, submitted: TaskSubmitted) -> Task | None:
+        task_id = await find_by_key(self._roster.journal.store, submitted)
+        if task_id is None:
+            self._check_running()  # it may have been left meanwhile
+        return None if task_id is None else Task(task_id, self._roster)
+
+    async def _follow(self, job: Job) -> Task:
+        """A job that left without a result has moved, or has lost the race for its key."""
+        lost_race = not job.log.stored and job.state.submitted.key is not None
+        earlier = await self._earlier(job.state.submitted) if lost_race else None
+        return earlier or Task(job.id, self._roster, job)
+
+    async def _cancel_for_caller(self, job: Job) -> None:
+        job.interrupt(CALLER_LEFT)
+        await self._roster.unless_tree_ends(job.wait())
 
     def _find(self, agent: Agent | str) -> Agent:
         name = getattr(agent, "name", agent)
@@ -264,44 +236,6 @@ class Runtime:
             raise RuntimeError("This runtime is not running. Use it inside `async with`.")
         if asyncio.get_running_loop() is not self._loop:
             raise RuntimeError("A Runtime works only on the event loop that entered it.")
-
-    def _forget(self, job: Job) -> None:
-        del self._jobs[job.id]
-        if not self._jobs:
-            wake(self._all_ended)
-
-    async def _end_tasks(self) -> None:
-        """Let tasks finish for the drain time, then cancel the rest and wait for their end."""
-        try:
-            await self._let_tasks_finish()
-        finally:
-            for job in self._jobs.values():
-                job.interrupt(SHUTDOWN)
-            await self._wait_for_tasks()
-
-    async def _let_tasks_finish(self) -> None:
-        try:
-            async with asyncio.timeout(self.drain):
-                await self._wait_for_tasks()
-        except TimeoutError:
-            pass
-
-    async def _wait_for_tasks(self) -> None:
-        if self._jobs:
-            self._all_ended = asyncio.get_running_loop().create_future()
-            await self._unless_tree_ends(self._all_ended)
-
-    async def _unless_tree_ends(self, awaited: Awaitable[object]) -> None:
-        """With the tree gone there is no writer: closing the journal stores what is left."""
-        waits: list[asyncio.Future[Any]] = [
-            asyncio.ensure_future(awaited),
-            self._tree.root.address.monitor(),
-        ]
-        try:
-            await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            for wait in waits:
-                wait.cancel()
 
 
 def _by_name(agents: Iterable[Agent]) -> dict[str, Agent]:

@@ -17,6 +17,7 @@ from heeler.actors.limits import Limits
 from heeler.actors.records import CallRecord, Result
 from heeler.actors.tool import BaseTool
 from heeler.loop_thread import CLOSED, LoopThread
+from heeler.review import Finding
 from heeler.runtime import Runtime, RuntimeOptions, TaskOptions
 from heeler.task import Task
 
@@ -53,13 +54,14 @@ class SyncRuntime:
         tool: BaseTool,
         args: Mapping[str, Any] | None = None,
         *,
+        key: str | None = None,
         user: str | None = None,
         limits: Limits | None = None,
     ) -> CallRecord:
-        return self._do(lambda runtime: runtime.call(tool, args, user=user, limits=limits))
+        return self._do(lambda runtime: runtime.call(tool, args, key=key, user=user, limits=limits))
 
     def close(self) -> None:
-        """Let running tasks drain, then stop. KeyboardInterrupt cuts the drain short."""
+        """Drain running calls, and suspend their tasks. KeyboardInterrupt cuts that short."""
         with self._lock:
             host = self._host
             self._refusal = RuntimeError(CLOSED)
@@ -90,7 +92,8 @@ class SyncRuntime:
 
     def _drain(self) -> None:
         if (host := self._host) is not None and self._refusal is None:
-            host.wait_for(host.runtime._let_tasks_finish, even_if_closed=True)
+            runtime = host.runtime
+            host.wait_for(lambda: runtime._roster.drain(runtime.drain), even_if_closed=True)
 
     def _before_fork(self) -> None:
         self._lock.acquire()
@@ -136,6 +139,9 @@ class SyncTask:
 
     def cancel(self, *, drain: float = 0) -> Result:
         return self._do(lambda task: task.cancel(drain=drain))
+
+    def resolve(self, call: str | None = None, *, outcome: Finding, note: str = "") -> Result:
+        return self._do(lambda task: task.resolve(call, outcome=outcome, note=note))
 
     def _do(self, work: Callable[[Task], Awaitable[T]]) -> T:
         host = self._host

@@ -6,11 +6,13 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from functools import partial
+from typing import Any
 
 from heeler.actors.budget import milliseconds
 from heeler.actors.events import LoopBlocked
-from heeler.actors.job import Job
+from heeler.actors.job import Job, Tell
 from heeler.actors.journal import Journal, JournalWriter
+from heeler.actors.steward import Household, Steward
 from heeler.actors.tool_pool import WORKER_MODULE
 from heeler.actors.toolbox import Toolbox
 from heeler.actors.watchdog import Beat, Stall, Watchdog
@@ -35,10 +37,17 @@ _RESTARTS = SupervisionOptions(
 )
 
 
+def open_http() -> Any:
+    """Here and in workers, aiohttp is imported only when a tool first wants it."""
+    from heeler.tool_http import ToolHttp
+
+    return ToolHttp()
+
+
 class Tree:
     def __init__(self, journal: Journal, jobs: Mapping[str, Job], max_tasks: int) -> None:
         loop = asyncio.get_running_loop()
-        self.toolbox = Toolbox()
+        self.toolbox = Toolbox(open_http)
         self._jobs = jobs
         self._max_tasks = max_tasks
         self._clock = clock_of(loop)
@@ -56,20 +65,25 @@ class Tree:
             Child("executors", partial(self.toolbox.supervisor, **_RESTARTS)),
             Child("planners", self._new_planners),
         ]
-        self.root = Supervisor(children, **_RESTARTS)
+        self.root = self.toolbox.root = Supervisor(children, **_RESTARTS)
+        self._http: Any = None
 
-    def start_planner(
-        self, task_id: str, factory: Callable[[], object]
-    ) -> Callable[[object], None]:
-        """Returns a function that tells the planner a message, if it is still there."""
-        spec = Child(
-            task_id, factory, restart="temporary", deadline=None, startup=None, shutdown=10
-        )
+    async def add_steward(self, household: Household) -> None:
+        """Last, since it adopts tasks, and they need all the other parts."""
+        await self.root.add_child(Child("steward", partial(Steward, household)))
+
+    def http(self) -> Any:
+        self._http = self._http or open_http()
+        return self._http
+
+    def start_actor(self, name: str, factory: Callable[[], object]) -> Tell | None:
+        """Start a task's planner or settler. Gives a way to tell it things while it is there."""
+        spec = Child(name, factory, restart="temporary", deadline=None, startup=None, shutdown=10)
         try:
-            planner = self._planners.start_child(spec)
-        except ActorDeadError:
-            raise Overloaded("The planners' supervisor is restarting. Try again.") from None
-        return lambda message: planner.tell(message) if planner.alive else None
+            actor = self._planners.start_child(spec)
+        except (ActorDeadError, Overloaded):
+            return None
+        return lambda message: actor.tell(message) if actor.alive else None
 
     def blame(self, since: float) -> str | None:
         """What has blocked the loop since a given time, if anything has."""
@@ -81,15 +95,19 @@ class Tree:
         self._beat.dismissed.set()
         await self.toolbox.close()
 
+    async def close_http(self) -> None:
+        if self._http is not None:
+            await self._http.close()
+
     def _new_planners(self) -> DynamicSupervisor:
         # A planner is dropped a moment after its task's place is given to another.
-        self._planners = DynamicSupervisor(max_children=2 * self._max_tasks, **_RESTARTS)
+        self._planners = DynamicSupervisor(max_children=3 * self._max_tasks, **_RESTARTS)
         return self._planners
 
     def _note_stall(self, stall: Stall) -> None:
         self._last_stall = self._clock(), stall
         job = self._jobs.get(stall.task_id or "")
-        if job is not None and stall.tool and not job.log.ended:
+        if job is not None and stall.tool and job.log.needs == "owner":
             blocked = milliseconds(time.monotonic() - stall.since)
             job.log.add(LoopBlocked(stall.tool, stall.where, blocked))
 

@@ -13,6 +13,10 @@ T = TypeVar("T")
 
 Clock = Callable[[], float]
 
+_VIRTUAL_EPOCH = float(int(time.time()) + 86_400)
+
+JITTER = 1.3
+
 GRACE = 0.25
 """Seconds between telling work to stop and forcing or abandoning it."""
 
@@ -31,9 +35,14 @@ def on_virtual_time(loop: asyncio.AbstractEventLoop) -> bool:
     return clock_of(loop) is not time.monotonic and abs(loop.time() - time.monotonic()) > 1
 
 
+def wall_clock_of(loop: asyncio.AbstractEventLoop) -> Clock:
+    """Unix time, which moves with the loop's if that is virtual."""
+    return (lambda: _VIRTUAL_EPOCH + loop.time()) if on_virtual_time(loop) else time.time
+
+
 def backoff(failures: int, *, first: float, longest: float) -> float:
     """The wait after this many failures in a row: doubled each time, plus up to 30% jitter."""
-    return min(first * 2.0 ** min(failures - 1, 32), longest) * random.uniform(1.0, 1.3)
+    return min(first * 2.0 ** min(failures - 1, 32), longest) * random.uniform(1.0, JITTER)
 
 
 def wake(waiter: asyncio.Future[None] | None) -> None:

@@ -7,23 +7,28 @@ import sys
 from collections.abc import Coroutine
 from contextlib import aclosing, redirect_stdout
 from pathlib import Path
-from typing import Annotated, Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn, TypeVar
 
 import msgspec
 import typer
 from rich.console import Console
 
 from heeler.actors.errors import JournalError, UnknownTask, WorkerError
-from heeler.actors.events import Event, result_of
+from heeler.actors.events import Event
 from heeler.actors.limits import Limits
 from heeler.actors.model import Message
 from heeler.actors.records import Result
-from heeler.actors.store import TaskSummary, read_events
+from heeler.actors.store import SharedStore, TaskSummary, read_log
+from heeler.actors.task_state import TaskState
 from heeler.cli.apps import UsageError, choose_agent, load_app
-from heeler.cli.render import Timeline, harmless, residue_lines, task_table
+from heeler.cli.render import Timeline, harmless, report_lines, residue_lines, task_table
 from heeler.history import read_history_file
+from heeler.review import Finding
 from heeler.runtime import Runtime
 from heeler.stores import DEFAULT_STORE, open_store
+
+if TYPE_CHECKING:
+    from heeler.doctor import Report
 
 T = TypeVar("T")
 
@@ -41,7 +46,7 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 @app.command()
 def demo() -> None:
-    """Watch a real tool hang and be killed. The model is scripted, so no key is needed."""
+    """Watch a hung tool be killed, and an order not be placed twice. No key is needed."""
     from heeler.cli.demo import run_demo
 
     if not _carry_out(run_demo(_console())):
@@ -57,6 +62,7 @@ def run(
     ] = None,
     agent: Annotated[str | None, typer.Option(help="Which agent, if APP has several.")] = None,
     deadline: Annotated[float | None, typer.Option(help="Seconds for the whole task.")] = None,
+    key: Annotated[str | None, typer.Option(help="The same key gives the same task.")] = None,
     store: Annotated[str | None, _STORE] = None,
     json: JsonOption = False,
 ) -> None:
@@ -74,9 +80,14 @@ def run(
         except UsageError as error:
             _fail(str(error))
         runtime = Runtime(
-            [chosen], store=store or loaded.store, deps=loaded.deps, drain=loaded.drain
+            [chosen],
+            store=store or loaded.store,
+            deps=loaded.deps,
+            drain=loaded.drain,
+            lease=loaded.lease,
+            retain=loaded.retain,
         )
-        result = _carry_out(_run_task(runtime, prompt, earlier, deadline, quiet=json))
+        result = _carry_out(_run_task(runtime, prompt, earlier, key, deadline, quiet=json))
     if json:
         _print_json(result)
     elif result.output is not None:
@@ -88,18 +99,21 @@ def run(
 @app.command()
 def tasks(
     limit: Annotated[int, typer.Option(min=1, max=10**9, help="How many to list.")] = 20,
+    unsettled: Annotated[
+        bool, typer.Option("--unsettled", help="Only those that run, or wait for something.")
+    ] = False,
     store: StoreOption = DEFAULT_STORE,
     json: JsonOption = False,
 ) -> None:
     """List the newest tasks."""
-    found = _carry_out(_read_summaries(store, limit))
+    found = _carry_out(_read_summaries(store, limit, unsettled))
     if json:
         _print_json(found)
     elif found:
         # Wide enough for any row, since an id that is cut short is of no use.
         Console(width=200, highlight=False).print(task_table(found))
     else:
-        print("The journal holds no tasks.")
+        print(f"The journal holds no {'unsettled ' if unsettled else ''}tasks.")
 
 
 @app.command()
@@ -109,8 +123,7 @@ def show(
     json: JsonOption = False,
 ) -> None:
     """Show one task's timeline and result."""
-    events = _carry_out(_read_events(store, task_id))
-    result = result_of(task_id, events)
+    events, result = _carry_out(_read_task(store, task_id))
     if json:
         status = result.status if result else "running"
         _print_json({"id": task_id, "status": status, "result": result, "events": events})
@@ -120,7 +133,7 @@ def show(
     for event in events:
         console.print(*timeline.lines(event), sep="\n")
     if result is None:
-        console.print("No final state is stored: the task is running, or its host was killed.")
+        console.print("No final state is stored: the task is running, or waits to be resumed.")
         return
     for line in residue_lines(result):
         console.print(line)
@@ -129,10 +142,52 @@ def show(
         print(f"\n{harmless(result.output)}")
 
 
+@app.command()
+def resolve(
+    task_id: Annotated[str, typer.Argument(metavar="ID")],
+    outcome: Annotated[
+        Finding,
+        typer.Option(help="It happened and stands; it never happened; or you have taken it back."),
+    ],
+    call: Annotated[
+        str | None, typer.Option(help="Its call id or key, if the task has left several.")
+    ] = None,
+    note: Annotated[str, typer.Option(help="For the record.")] = "",
+    store: StoreOption = DEFAULT_STORE,
+    json: JsonOption = False,
+) -> None:
+    """Record what became of an effect that a task left unsettled."""
+    result = _carry_out(_resolve(store, task_id, call, outcome, note))
+    if json:
+        _print_json(result)
+        return
+    settled = not any(left.is_effect for left in result.residue)
+    print(f"Recorded.{' The task has no unsettled effect left.' if settled else ''}")
+    for line in residue_lines(result):
+        _console().print(line)
+
+
+@app.command()
+def doctor(
+    task_id: Annotated[str | None, typer.Argument(metavar="[ID]")] = None,
+    store: StoreOption = DEFAULT_STORE,
+    json: JsonOption = False,
+) -> None:
+    """Check one task or the whole store for dirty state. The exit status is 1 if there is any."""
+    report = _carry_out(_examine(store, task_id))
+    if json:
+        _print_json(report)
+    else:
+        _console().print(*report_lines(report), sep="\n")
+    if report.findings:
+        raise typer.Exit(1)
+
+
 async def _run_task(
     runtime: Runtime,
     prompt: str,
     history: tuple[Message, ...],
+    key: str | None,
     deadline: float | None,
     *,
     quiet: bool,
@@ -141,7 +196,7 @@ async def _run_task(
     limits = None if deadline is None else Limits(deadline=deadline)
     [agent] = runtime.agents
     async with runtime:
-        task = await runtime.submit(agent, prompt, history=history, limits=limits)
+        task = await runtime.submit(agent, prompt, history=history, key=key, limits=limits)
         cancels: list[asyncio.Task[Result]] = []
 
         def on_signal() -> None:
@@ -162,19 +217,32 @@ async def _run_task(
     return result
 
 
-async def _read_summaries(where: str, limit: int) -> list[TaskSummary]:
+async def _read_summaries(where: str, limit: int, unsettled: bool) -> list[TaskSummary]:
     async with aclosing(await open_store(where, create=False)) as store:
-        return await store.summaries(limit)
+        return await store.summaries(limit, unsettled=unsettled)
 
 
-async def _read_events(where: str, task_id: str) -> list[Event]:
+async def _read_task(where: str, task_id: str) -> tuple[list[Event], Result | None]:
     async with aclosing(await open_store(where, create=False)) as store:
-        events: list[Event] = []
-        while more := await read_events(store, task_id, len(events)):
-            events += more
-    if not events:
-        raise UnknownTask(task_id)
-    return events
+        events = await read_log(store, task_id)
+    return events, TaskState.of(events).result(task_id)
+
+
+async def _resolve(
+    where: str, task_id: str, call: str | None, outcome: Finding, note: str
+) -> Result:
+    await _read_task(where, task_id)  # a mistyped path must not make a new journal
+    async with Runtime(store=where) as runtime:
+        return await (await runtime.task(task_id)).resolve(call, outcome=outcome, note=note)
+
+
+async def _examine(where: str, task_id: str | None) -> "Report":
+    from heeler.doctor import examine
+
+    async with aclosing(await open_store(where, create=False)) as store:
+        if not isinstance(store, SharedStore):
+            raise JournalError("A journal in memory is gone with its runtime. Name a file.")
+        return await examine(store, task_id)
 
 
 def _carry_out(work: Coroutine[Any, Any, T]) -> T:

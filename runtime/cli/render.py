@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from datetime import datetime
+from typing import TYPE_CHECKING
 
 import msgspec
 from rich.table import Table
@@ -13,9 +14,15 @@ from heeler.actors.events import Event
 from heeler.actors.records import CallRecord, Result
 from heeler.actors.store import TaskSummary
 
+if TYPE_CHECKING:
+    from heeler.doctor import Report
+
 # Control characters, and those that reorder the text around them.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-_COLOURS = {"completed": "green", "running": "cyan", "cancelled": "yellow", "refused": "yellow"}
+_COLOURS = {"completed": "green", "running": "cyan"}
+_COLOURS |= dict.fromkeys(("cancelled", "refused", "degraded", "suspended"), "yellow")
+_FOUND = {"done": "done", "none": "not done", "undone": "undone", "unknown": "unknown"}
+_WAITS_FOR = {"adoption": "a runtime", "person": "a person"}
 
 
 def harmless(text: str) -> str:
@@ -51,6 +58,8 @@ class Timeline:
     def lines(self, event: Event) -> Iterator[Text]:
         if self._began is None:
             self._began = event.at
+        if isinstance(event, events.TryFailed):
+            return  # the retry or the record that follows says it better
         who, *what = _describe(event)
         stamp = f"{event.at - self._began:8.3f}s  "
         yield Text.assemble((stamp, "dim"), (f"{who:<6}", "bold"), *what)
@@ -78,7 +87,7 @@ def _describe(event: Event) -> Sequence[str | Text]:
             why = f" after {duration(event.elapsed_ms)}: {_brief(event.message, 400)}"
             return "model", _status(_brief(event.code)), why + _retry(event.retry_in)
         case events.CallStarted():
-            args = _brief(msgspec.json.encode(event.args).decode())
+            args = f"for {event.serves}" if event.serves else _json(event.args)
             return "tool", f"{event.tool} {args}{_try(event.attempt)}{_window(event.window_ms)}"
         case events.CallProgress():
             return "tool", f"... {_brief(event.message)}"
@@ -87,6 +96,26 @@ def _describe(event: Event) -> Sequence[str | Text]:
             return "tool", f"{event.error.tool} ", _status(event.error.code), why
         case events.CallEnded():
             return "tool", *_describe_call(event.record, event.shown)
+        case events.EffectSettled():
+            note = f": {_brief(event.note)}" if event.note else ""
+            return (
+                "tool",
+                f"{_brief(event.key)} is {_FOUND[event.outcome]}, says the {event.by}{note}",
+            )
+        case events.StateChanged():
+            return "tool", f"changed ctx.state: {_brief(', '.join(event.values))}"
+        case events.AttemptStarted():
+            where = "the start" if event.to_start else "the last finished step"
+            return "task", f"attempt {event.attempt}, from {where}. {_brief(event.message, 400)}"
+        case events.TaskSuspended():
+            return "task", _status("suspended"), f": {_brief(event.message)}"
+        case events.TaskResumed():
+            return "task", f"resumed as version {event.version}"
+        case events.TaskStopping():
+            doing = "checking and undoing" if event.undo else "checking"
+            return "task", f"is {doing} its effects. {_brief(event.stop.message, 400)}"
+        case events.ResidueChanged():
+            return "task", f"residue is now: {', '.join(it.kind for it in event.residue) or 'none'}"
         case events.LoopBlocked():
             held = f" the event loop for {duration(event.blocked_ms)} at {_brief(event.where)}"
             return "tool", f"{event.tool} ", _status("blocked"), held
@@ -99,10 +128,17 @@ def _describe(event: Event) -> Sequence[str | Text]:
 
 
 def _describe_call(record: CallRecord, shown: str) -> Sequence[str | Text]:
-    said = _brief(record.error.message, 400) if record.error else _brief(shown)
+    failed = record.error and record.status != "degraded"
+    said = _brief(
+        record.error.message if record.error and failed else shown, 400 if failed else 160
+    )
     unknown = " Whether it took effect is unknown." if record.outcome == "unknown" else ""
     took = f" after {duration(record.elapsed_ms)}: {said}{unknown}"
     return f"{_brief(record.tool)} ", _status(record.status), took
+
+
+def _json(value: object) -> str:
+    return _brief(msgspec.json.encode(value).decode())
 
 
 def _try(attempt: int) -> str:
@@ -123,13 +159,37 @@ def residue_lines(result: Result) -> Iterator[Text]:
         yield Text.assemble(("Left behind: ", "bold red"), _brief(left.message, 400) + key)
 
 
+def report_lines(report: "Report") -> Iterator[Text]:
+    for found in report.findings:
+        yield Text.assemble(
+            (found.kind, "bold red"),
+            f" in task {_brief(found.task_id)}: {_brief(found.message, 400)}",
+        )
+        yield Text(f"  {found.advice}")
+    problems = _count(len(report.findings), "problem") if report.findings else "no dirty state"
+    yield Text(f"Checked {_count(report.tasks, 'task')}, and found {problems}.")
+    if report.for_a_person:
+        waiting = _count(report.for_a_person, "task")
+        yield Text(f"Waiting for `heeler resolve`: {waiting}. See `heeler tasks --unsettled`.")
+    if report.for_adoption:
+        yield Text(
+            f"Waiting for a runtime with their agent: {_count(report.for_adoption, 'task')}."
+        )
+
+
+def _count(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def task_table(tasks: Sequence[TaskSummary]) -> Table:
     table = Table(box=None, pad_edge=False, header_style="bold")
-    for title in ("ID", "SUBMITTED", "STATUS", "TOOK", "AGENT", "PROMPT"):
+    for title in ("ID", "SUBMITTED", "STATUS", "WAITS FOR", "TOOK", "AGENT", "PROMPT"):
         table.add_column(title, no_wrap=True)
     for task in tasks:
         took = duration((task.ended_at - task.submitted_at) * 1000) if task.ended_at else ""
         when = datetime.fromtimestamp(task.submitted_at).strftime("%Y-%m-%d %H:%M:%S")
         agent, prompt = Text(_brief(task.agent, 24)), Text(_brief(task.prompt, 48))
-        table.add_row(task.id, when, _status(task.status), took, agent, prompt)
+        table.add_row(
+            task.id, when, _status(task.status), _WAITS_FOR.get(task.needs, ""), took, agent, prompt
+        )
     return table

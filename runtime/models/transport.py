@@ -1,11 +1,9 @@
 """One streamed HTTP request to a provider, with its failures sorted and named."""
 
 import asyncio
-import time
 import urllib.request
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from email.utils import parsedate_to_datetime
 from io import BytesIO
 from math import inf
 from typing import Self
@@ -14,6 +12,7 @@ import aiohttp
 import msgspec
 
 from heeler.actors.errors import ModelError
+from heeler.actors.faults import is_fault_status, retry_after
 from heeler.actors.text import clip
 from heeler.models.endpoint import Endpoint
 from heeler.models.sse import EventParser
@@ -88,9 +87,11 @@ class Transport:
             return ModelError("bad_reply", message)
         if status == 429 and any(word in text for word in _QUOTA):
             return ModelError("quota", message)
-        if status in (408, 429) or status >= 500:
+        if is_fault_status(status):
             code = "rate_limited" if status == 429 else "server_error"
-            return ModelError(code, message, retryable=True, retry_after=_delay(response.headers))
+            return ModelError(
+                code, message, retryable=True, retry_after=retry_after(response.headers)
+            )
         if status == 404:
             message += " Check the model's name, and that base_url ends as in http://host:port/v1."
         return ModelError("unauthorized" if status in (401, 403) else "bad_request", message)
@@ -126,17 +127,3 @@ def _message_in(body: str) -> str:
     except (ValueError, LookupError, TypeError, RecursionError):
         pass
     return clip(" ".join(str(body).split()), 500) or "(no details)"
-
-
-def _delay(headers: Mapping[str, str]) -> float | None:
-    """`retry-after-ms`, or `Retry-After` as seconds or a date."""
-    try:
-        if "retry-after-ms" in headers:
-            seconds = float(headers["retry-after-ms"]) / 1000
-        elif (given := headers.get("retry-after", "")).replace(".", "", 1).isdigit():
-            seconds = float(given)
-        else:
-            seconds = max(parsedate_to_datetime(given).timestamp() - time.time(), 0)
-    except (ValueError, OverflowError):
-        return None
-    return seconds if seconds >= 0 else None

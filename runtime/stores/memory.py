@@ -1,10 +1,11 @@
 """A journal that lasts as long as its runtime."""
 
 from bisect import bisect_right
-from collections import deque
-from collections.abc import Sequence
+from collections import OrderedDict
+from collections.abc import Collection, Sequence
 from contextlib import nullcontext
-from itertools import islice
+from heapq import nlargest
+from itertools import count, takewhile
 
 from heeler.actors.store import Entry, TaskSummary
 
@@ -15,26 +16,38 @@ KEEP_BYTES = 256 * 2**20
 class MemoryStore:
     def __init__(self, keep_bytes: int = KEEP_BYTES) -> None:
         self._logs: dict[str, tuple[Entry, ...] | list[Entry]] = {}
-        self._finished: deque[tuple[str, int]] = deque()
+        self._finished: OrderedDict[str, int] = OrderedDict()
+        """With their sizes."""
         self._room = keep_bytes
+        self._keys: dict[tuple[str, str | None, str], str] = {}
+        self._tokens = count(1)
 
-    async def append(self, entries: Sequence[Entry]) -> None:
-        for entry in entries:
-            self.append_now(entry)
+    async def append(self, entries: Sequence[Entry]) -> Collection[int]:
+        return [place for place, entry in enumerate(entries) if not self.append_now(entry)]
 
-    def append_now(self, entry: Entry) -> None:
-        log = self._logs.get(entry.task_id)
-        if log is None and entry.first_seq > 1:
-            return  # a late note on a task that has been forgotten
-        was_finished = log is not None and log[-1].ended_at is not None
+    def append_now(self, entry: Entry) -> bool:
+        log, head = self._logs.get(entry.task_id), entry.heading
+        if log is None:
+            if entry.first_seq > 1:
+                return False  # the task has been forgotten
+            if head.key is not None:
+                holder = self._keys.setdefault((head.agent, head.user, head.key), entry.task_id)
+                if holder != entry.task_id:
+                    return False
+        elif entry.version < log[-1].version or (
+            entry.claimant and entry.first_seq not in (1, log[-1].last_seq + 1)
+        ):
+            return False
+        was_finished = isinstance(log, tuple)
         log = log if isinstance(log, list) else list(log or ())
         if log and log[-1].first_seq == entry.first_seq:
             log.pop()
         log.append(entry)
         # The garbage collector has to visit a list for ever, but not a tuple of these.
-        self._logs[entry.task_id] = log if entry.ended_at is None else tuple(log)
-        if entry.ended_at is not None and not was_finished:
+        self._logs[entry.task_id] = log if entry.needs == "owner" else tuple(log)
+        if entry.needs != "owner" and not was_finished:
             self._retire(entry.task_id, sum([len(each.lines) for each in log]))
+        return True
 
     async def read(self, task_id: str, after: int) -> list[bytes]:
         log = self._logs.get(task_id, ())
@@ -44,8 +57,33 @@ class MemoryStore:
     async def summary(self, task_id: str) -> TaskSummary | None:
         return _summarise(self._logs[task_id][-1]) if task_id in self._logs else None
 
-    async def summaries(self, limit: int) -> list[TaskSummary]:
-        return [_summarise(log[-1]) for log in islice(reversed(self._logs.values()), limit)]
+    async def summaries(
+        self, limit: int, *, before: str | None = None, unsettled: bool = False
+    ) -> list[TaskSummary]:
+        latest = (log[-1] for log in self._logs.values())
+        wanted = (
+            entry
+            for entry in latest
+            if entry.task_id < (before or "~") and not (unsettled and entry.needs == "nothing")
+        )
+        return list(map(_summarise, nlargest(limit, wanted, key=lambda entry: entry.task_id)))
+
+    async def find(self, agent: str, user: str | None, key: str) -> str | None:
+        return self._keys.get((agent, user, key))
+
+    async def prune(self, agents: Collection[str], ended_before: float) -> int:
+        latest = (self._logs[task_id][-1] for task_id in self._finished)
+        old = takewhile(lambda entry: (entry.ended_at or 0) < ended_before, latest)
+        doomed = [it.task_id for it in old if it.needs == "nothing" and it.heading.agent in agents]
+        for task_id in doomed:
+            self._forget(task_id)
+        return len(doomed)
+
+    async def lock(self, name: str, owner: str, task_id: str) -> int | None:
+        return next(self._tokens)  # there is one owner, and it keeps its own calls apart
+
+    async def unlock(self, name: str, owner: str) -> None:
+        pass
 
     def paused(self) -> nullcontext[None]:
         return nullcontext()
@@ -54,12 +92,16 @@ class MemoryStore:
         pass
 
     def _retire(self, task_id: str, size: int) -> None:
-        self._finished.append((task_id, size))
+        self._finished[task_id] = size
         self._room -= size
         while self._room < 0 and len(self._finished) > 1:
-            oldest, freed = self._finished.popleft()
-            del self._logs[oldest]
-            self._room += freed
+            self._forget(next(iter(self._finished)))
+
+    def _forget(self, task_id: str) -> None:
+        self._room += self._finished.pop(task_id)
+        head = self._logs.pop(task_id)[-1].heading
+        if head.key is not None:
+            del self._keys[head.agent, head.user, head.key]
 
 
 def _summarise(entry: Entry) -> TaskSummary:
@@ -72,4 +114,5 @@ def _summarise(entry: Entry) -> TaskSummary:
         entry.status,
         heading.submitted_at,
         entry.ended_at,
+        entry.needs,
     )

@@ -1,0 +1,138 @@
+"""The functions that go with a tool: undo, check, health check and hooks.
+
+Each is made a tool itself, so it is timed, killed, retried and logged by the same code.
+"""
+
+import inspect
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from heeler.actors.context import Context
+from heeler.actors.errors import Reject, Retry
+from heeler.actors.host_state import reliance_on_host
+from heeler.actors.records import CallRecord
+from heeler.actors.tool import BaseTool, CallOptions, Isolation, Role, Tool, is_async
+from heeler.supervisors.origins import package_of
+
+
+def companion_of(tool: BaseTool, role: Role, function: Any) -> Tool[..., Any]:
+    takes = _count_parameters(tool, role, function)
+    asynchronous = is_async(function)
+    isolation: Isolation = "loop" if asynchronous else "thread"
+    if tool.isolation not in ("loop", "thread") and not (
+        asynchronous and tool.isolation_is_default
+    ):
+        isolation = "process"
+        if tool.isolation_is_default and (reliance := reliance_on_host(function)):
+            raise TypeError(
+                f"The {role} of tool {tool.name!r} {reliance}, but runs in another process like "
+                "its tool, where it would change only a copy. Make it `async def`."
+            )
+    options: CallOptions = {
+        "kind": tool.kind,
+        "timeout": tool.timeout,
+        "retries": tool.retries if role in ("undo", "check") else 0,
+        "faults": tool.faults,
+        "breaker": None,  # each has a cap of its own, and an undo is owed its tries
+    }
+    if tool.concurrency:
+        options["concurrency"] = tool.concurrency
+    adapter = _Adapter(function, role, takes, _may_return_none(tool))
+    made = Tool(
+        adapter.run_async if asynchronous else adapter.run,
+        tool.name,
+        tool.effect if role == "undo" else "read",
+        isolation,
+        tool.pool if isolation == "process" else None,
+        options,
+    )
+    made.name = f"{tool.name}.{role}"
+    made.__module__ = getattr(function, "__module__", None) or __name__
+    made.package = package_of(made.__module__)
+    made.connect_timeout, made.read_timeout = tool.connect_timeout, tool.read_timeout
+    return made
+
+
+def check_fallback(tool: BaseTool, fallback: object) -> None:
+    if not isinstance(fallback, BaseTool):
+        raise TypeError(
+            f"Tool {tool.name!r}: fallback must be a tool; got {fallback!r}. "
+            "For a fixed value, use default=."
+        )
+    if fallback.effect == "workspace" or (tool.effect == "read" and fallback.effect != "read"):
+        raise ValueError(
+            f"Tool {tool.name!r}: a {fallback.effect!r} tool cannot be the fallback of a "
+            f"{tool.effect!r} one."
+        )
+    if tool.name in (each.name for each in fallback.chain):
+        raise ValueError(f"Tool {tool.name!r}: its fallback needs another name.")
+    ours = {each.name for each in tool.signature.parameters}
+    theirs = {each.name: each for each in fallback.signature.parameters}
+    required = {name for name, each in theirs.items() if each.default is inspect.Parameter.empty}
+    if odd := (ours - theirs.keys()) | (required - ours):
+        raise TypeError(
+            f"Tool {tool.name!r}: its fallback {fallback.name!r} gets the same arguments, but only "
+            f"one of them takes {min(odd)!r}."
+        )
+
+
+class _Adapter:
+    """Gives a user's function the signature of a tool, however its own is named and annotated."""
+
+    def __init__(self, function: Callable[..., Any], role: Role, takes: int, none_ok: bool) -> None:
+        self._function = function
+        self._role = role
+        self._takes = takes
+        self._none_ok = none_ok
+
+    def run(self, ctx: Context, call: CallRecord | None = None) -> object:
+        try:
+            return self._result(self._bound(ctx, call)())
+        except Retry as error:
+            return self._not_found(error)
+
+    async def run_async(self, ctx: Context, call: CallRecord | None = None) -> object:
+        try:
+            return self._result(await self._bound(ctx, call)())
+        except Retry as error:
+            return self._not_found(error)
+
+    def _bound(self, ctx: Context, call: CallRecord | None) -> Callable[[], Any]:
+        return partial(self._function, *(ctx, call)[: self._takes])
+
+    def _result(self, value: object) -> object:
+        if inspect.iscoroutine(value):
+            value.close()
+            raise Reject(f"The {self._role} returned a coroutine: make it `async def`.")
+        if self._role == "health" and value is False:
+            raise Reject("The health check returned False.")
+        if self._role != "check":
+            return value
+        if value is None and not self._none_ok:
+            raise Reject(
+                "The check returned None, which its tool never does. If the effect has not "
+                "happened, raise heeler.Retry."
+            )
+        return {"found": True, "value": value}
+
+    def _not_found(self, error: Retry) -> object:
+        if self._role != "check":
+            raise error
+        return {"found": False}
+
+
+def _count_parameters(tool: BaseTool, role: Role, function: Any) -> int:
+    for count in (1, 0) if role == "health" else (2,):
+        try:
+            inspect.signature(function).bind(*[None] * count)
+        except (TypeError, ValueError):
+            continue
+        return count
+    expected = "(ctx), or nothing" if role == "health" else "(ctx, call)"
+    raise TypeError(f"Tool {tool.name!r}: {role} must be a function that takes {expected}.")
+
+
+def _may_return_none(tool: BaseTool) -> bool:
+    returns = getattr(getattr(tool, "function", None), "__annotations__", {}).get("return")
+    return any(word in str(returns) for word in ("None", "Optional", "Any", "object"))

@@ -1,0 +1,126 @@
+"""What the model has been told and has said. It only grows, or is cut back to a prefix. Pure."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from heeler.actors.events import (
+    AttemptStarted,
+    CallEnded,
+    ModelReplied,
+    ModelStarted,
+    TaskSubmitted,
+)
+from heeler.actors.model import Message, ToolCall
+from heeler.actors.records import CallRecord
+
+
+class Snapshot(msgspec.Struct, frozen=True, gc=False):
+    """The conversation as it stood before a model call."""
+
+    step: int
+    """How many steps had finished."""
+    messages: int
+    calls: int
+    """The number of the last call whose result it holds."""
+    values: dict[str, str]
+    """`ctx.state`."""
+
+
+class Failures(msgspec.Struct, frozen=True, gc=False):
+    """The failures of one tool that the model has been told of."""
+
+    calls: int
+    tries: int
+    elapsed_ms: float
+    message: str
+
+
+class Conversation:
+    __slots__ = (
+        "_asked",
+        "_first",
+        "_last",
+        "_new_reads",
+        "_reads",
+        "calls",
+        "concluding",
+        "failures",
+        "first_number",
+        "messages",
+        "reply",
+        "results",
+        "step",
+    )
+
+    def __init__(self, submitted: TaskSubmitted) -> None:
+        self.messages = [*submitted.history, Message("user", submitted.prompt)]
+        self.step = 0
+        self.calls = 0
+        """How many the model has asked for, in all attempts."""
+        self.reply: ModelReplied | None = None
+        """The model's latest, until it is asked again."""
+        self._asked: Sequence[ToolCall] = ()
+        self.first_number = 1
+        if submitted.is_call:
+            self._asked, self.calls = [ToolCall("", submitted.agent, submitted.prompt)], 1
+        self.results: dict[int, str] = {}
+        """To the calls of that reply, by number."""
+        self.concluding = False
+        self._reads: dict[tuple[str, str], CallRecord] = {}
+        """The latest result for each tool and digest of arguments, in the finished steps."""
+        self._new_reads: dict[tuple[str, str], CallRecord] = {}
+        self.failures: dict[str, Failures] = {}
+        self._first = self._last = Snapshot(0, len(self.messages), 0, {})
+
+    def unanswered(self) -> list[tuple[int, ToolCall]]:
+        """The calls of the latest reply that have no result, each with its number."""
+        if len(self.results) == len(self._asked):
+            return []
+        numbered = enumerate(self._asked, self.first_number)
+        return [(number, asked) for number, asked in numbered if number not in self.results]
+
+    def latest_read(self, tool: str, digest: str) -> CallRecord | None:
+        return self._new_reads.get((tool, digest)) or self._reads.get((tool, digest))
+
+    def note_request(self, event: ModelStarted, values: dict[str, str]) -> None:
+        if self.reply is not None:
+            for number, asked in enumerate(self._asked, self.first_number):
+                self.messages.append(Message("tool", self.results[number], (), asked.id))
+            self._reads.update(self._new_reads)
+            self.reply, self._asked, self.results, self._new_reads = None, (), {}, {}
+            self._last = Snapshot(self.step, len(self.messages), self.calls, values.copy())
+        if event.note is not None:
+            self.messages.append(Message("user", event.note))
+        self.concluding = event.last
+
+    def note_reply(self, event: ModelReplied) -> None:
+        self.messages.append(event.message)
+        self.reply, self.step = event, event.step
+        self._asked, self.first_number = event.message.tool_calls, self.calls + 1
+        self.calls += len(self._asked)
+
+    def note_result(self, event: CallEnded) -> None:
+        record = event.record
+        self.results[record.number] = event.shown
+        if event.digest:
+            self._new_reads[record.tool, event.digest] = record
+        elif (error := record.error) and record.status != "degraded":
+            so_far = self.failures.get(record.tool) or Failures(0, 0, 0.0, "")
+            self.failures[record.tool] = Failures(
+                so_far.calls + 1,
+                so_far.tries + error.attempt,
+                so_far.elapsed_ms + error.elapsed_ms,
+                error.message,
+            )
+
+    def cut_back(self, event: AttemptStarted) -> Snapshot:
+        kept = self._last = self._first if event.to_start else self._last
+        del self.messages[kept.messages :]
+        if event.note is not None:
+            self.messages.append(Message("user", event.note))
+        self.step, self.reply, self.results, self.failures = kept.step, None, {}, {}
+        self.concluding, self._asked, self._new_reads = False, (), {}
+        if event.to_start:
+            self._reads = {}
+        return kept

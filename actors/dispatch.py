@@ -1,0 +1,146 @@
+"""Hands a task's tries to executors, takes them back, and logs how each went."""
+
+import asyncio
+from contextvars import copy_context
+
+from heeler.actors.budget import milliseconds, pause_after
+from heeler.actors.call import Call
+from heeler.actors.context import Ticket
+from heeler.actors.events import CallStarted, EffectSettled, TryFailed
+from heeler.actors.executor import Abort
+from heeler.actors.job import Job
+from heeler.actors.ledger import outcome_of
+from heeler.actors.records import Residue
+from heeler.actors.station import Station
+from heeler.actors.stops import SHUTDOWN
+from heeler.actors.tries import Invoke
+from heeler.actors.verdict import Awaited, Failure, Verdict
+from heeler.supervisors.timing import wait_until
+
+
+class Dispatcher:
+    """To stop its tries: cancel the tasks that are in `try_once`, await `abort`, and `collect`."""
+
+    __slots__ = ("_job", "busy")
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self.busy: dict[Call, Awaited] = {}
+        """The calls that have a try under way."""
+
+    async def try_once(self, call: Call, station: Station) -> Verdict:
+        job, tool = self._job, station.tool
+        call.attempts += 1
+        window = max(min(tool.timeout, job.budget.horizon - job.clock()), 0)
+        job.record(
+            CallStarted(
+                call.id,
+                tool.name,
+                call.key,
+                call.args,
+                call.attempts,
+                milliseconds(window),
+                tool.effect,
+                call.number,
+                call.digest,
+                call.asked.name if call.source == "fallback" else None,
+                call.serves,
+            )
+        )
+        reply = self.busy[call] = Awaited(job.loop)
+        # No effect starts without its stored intent. And if a host has died under this task, the
+        # log has to show which call was at work when the next one does.
+        if tool.effect != "read" or job.resumed:
+            await job.log.commit()
+        self._send(call, station, reply)
+        await reply.arrival
+        assert reply.verdict is not None
+        return self._note(call, station, reply.verdict)
+
+    def withdraw(self, why: Failure, *, unless_started: bool = False) -> None:
+        """Take back the tries that no executor has yet, and have the executors stop the others."""
+        for call, reply in self.busy.items():
+            held = reply.verdict is None and not reply.withdraw(why)
+            if held and call.station and call.station.executor.alive:
+                call.station.executor.tell(Abort(call.id, why, unless_started))
+
+    async def abort(self, why: Failure) -> None:
+        """Stop every try, and wait for the verdicts."""
+        job = self._job
+        self.withdraw(why)
+        for reply in self.busy.values():
+            if reply.verdict is None:
+                reply.arrival = job.loop.create_future()  # the first was cancelled with its waiter
+        # A little longer than an executor takes, so this runs out only if the executor is down.
+        by = job.budget.stop_by(job.clock()) + job.budget.grace / 4
+        await wait_until(by, [reply.arrival for reply in self.busy.values()])
+
+    def collect(self, why: Failure) -> list[Call]:
+        """Log the tries that were cut off, and return their calls."""
+        calls = list(self.busy)
+        self.withdraw(why)
+        for call in calls:
+            assert call.station is not None
+            self._note(call, call.station, self.busy[call].verdict or Verdict(None, why))
+        return calls
+
+    def _send(self, call: Call, station: Station, reply: Awaited) -> None:
+        job, budget, tool = self._job, self._job.budget, station.tool
+        if job.stopping is not None or not station.executor.alive:
+            reply.withdraw((job.stopping or SHUTDOWN).failure)
+            return
+        premises = ticket = None
+        if tool.signature.context:
+            premises = job.open_premises()
+            whose = (call.key, job.id, job.log.version, job.state.submitted.user)
+            ticket = Ticket.of(tool, *whose, premises.tmp)
+        invoke = Invoke(
+            job.id,
+            call.id,
+            call.arguments,
+            budget.horizon,
+            budget.horizon_layer,
+            budget.grace,
+            budget.stop_by,
+            ticket,
+            premises,
+            job.facilities,
+            copy_context(),
+            reply,
+        )
+        station.executor.tell(invoke)
+
+    def _note(self, call: Call, station: Station, verdict: Verdict) -> Verdict:
+        job, tool, failure = self._job, station.tool, verdict.failure
+        del self.busy[call]
+        call.verdict, call.outcome = verdict, outcome_of(tool, verdict, call.outcome)
+        if job.premises is not None:
+            job.premises.log_state()
+        if failure is None:
+            station.pace.record(job.clock(), verdict.seconds)
+            return verdict
+
+        if failure.code == "timeout":
+            job.budget.reached(failure.stage)
+        counts_as, pause = verdict.counts_as(tool.effect), 0.0
+        if counts_as == "fault":
+            call.faults += 1
+            streak = job.state.caps.get(call.id if call.serves else tool.name)
+            pause = pause_after(streak.faults + 1 if streak else 1, failure.retry_after)
+        abandoned = bool(verdict.leftovers)
+        job.record(TryFailed(call.id, failure.code, call.outcome, counts_as, pause, abandoned))
+        if verdict.value and call.outcome == "done" and tool.effect != "read" and not call.serves:
+            job.record(EffectSettled(call.key, "done", "tool", verdict.value.decode()))
+        if abandoned:
+            self._watch_leftovers(call, station, verdict)
+        return verdict
+
+    def _watch_leftovers(self, call: Call, station: Station, verdict: Verdict) -> None:
+        job = self._job
+        for left in verdict.leftovers:
+            listed = Residue(left.kind, left.description, station.tool.name, call.id, call.key)
+            job.leftovers.append((left, listed))
+        if intent := job.state.ledger and job.state.ledger.intents.get(call.key):
+            # Only this host can see them end. To any other, the effect may land for ever.
+            ends = asyncio.gather(*(it.ended for it in verdict.leftovers), return_exceptions=True)
+            ends.add_done_callback(lambda _: setattr(intent, "quiet_at", job.now()))

@@ -1,0 +1,124 @@
+"""The actor that keeps a runtime's place in the store: its lease, adoption, and retention."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Collection, Mapping
+
+import msgspec
+
+from heeler.actors.errors import JournalError
+from heeler.actors.job import Job
+from heeler.actors.journal import Journal
+from heeler.actors.lease import is_gone, new_owner
+from heeler.actors.locks import Locks
+from heeler.actors.stops import CANCELLED, LEASE_LOST
+from heeler.actors.store import SharedStore
+from heeler.supervisors.actor import Actor
+from heeler.supervisors.timing import Alarm
+
+logger = logging.getLogger("heeler")
+
+LOOK_EVERY = 0.25
+"""Seconds between looks for dead owners, tasks to adopt, and cancels from elsewhere."""
+_PRUNE_EVERY = 60.0
+
+
+class Household(msgspec.Struct, frozen=True):
+    """The runtime, as far as its steward needs to know it."""
+
+    journal: Journal
+    jobs: Mapping[str, Job]
+    locks: Locks
+    lease: "Lease | None"
+    adopt_orphans: Callable[[SharedStore], Awaitable[None]]
+    retain: float | None
+    names: Callable[[], Collection[str]]
+    """Of its agents and tools, whose tasks it prunes."""
+
+
+class Lease:
+    """Outlasts the steward, so that its crash costs no task its owner."""
+
+    def __init__(self, store: SharedStore, journal: Journal, seconds: float) -> None:
+        self.store = store
+        self.seconds = seconds
+        self._now = journal.now
+        self._owner = new_owner(journal.owner)
+
+    async def renew(self) -> bool:
+        """False if there was no lease to renew: it is new, or another runtime has ended it."""
+        expires_at = self._now() + self.seconds
+        return await self.store.renew(msgspec.structs.replace(self._owner, expires_at=expires_at))
+
+    async def dismiss_the_gone(self) -> None:
+        for owner in await self.store.owners():
+            if owner.id != self._owner.id and is_gone(owner, self._now()):
+                await self.store.dismiss(owner, unless_renewed=True)
+
+    async def give_up(self) -> None:
+        try:
+            await self.store.dismiss(self._owner, unless_renewed=False)
+        except JournalError as error:
+            logger.error("The lease could not be given up, and has to run out: %s", error)
+
+
+class Steward(Actor):
+    def __init__(self, household: Household) -> None:
+        self._household = household
+        self._locks = household.locks
+
+    async def on_start(self) -> None:
+        if (lease := self._household.lease) is not None:
+            self._running_out = Alarm(self.timers, self._locks.lose_all)
+            self._arm(lease, self.timers.clock() - lease.seconds / 3)
+            self.spawn(_every(lease.seconds / 3, "renew its lease", lambda: self._renew(lease)))
+            self.spawn(_every(LOOK_EVERY, "look for tasks to adopt", lambda: self._look(lease)))
+        if (retain := self._household.retain) is not None:
+            self.spawn(_every(min(_PRUNE_EVERY, retain), "prune", lambda: self._prune(retain)))
+
+    async def on_stop(self) -> None:
+        if self._household.lease is not None:
+            self._running_out.close()
+
+    async def on_failure(self, error: BaseException) -> None:
+        await self.on_stop()
+
+    async def _renew(self, lease: Lease) -> None:
+        asked_at = self.timers.clock()
+        kept = await lease.renew()
+        self._arm(lease, asked_at)
+        if not kept:
+            logger.warning("This runtime lost its lease, so its tasks are up for adoption")
+            self._locks.lose_all()
+            for job in list(self._household.jobs.values()):
+                job.interrupt(LEASE_LOST)
+
+    def _arm(self, lease: Lease, renewed_at: float) -> None:
+        # A little early, so that the holders have stopped before anyone else can take their locks.
+        self._running_out.set(renewed_at + 0.9 * lease.seconds)
+
+    async def _look(self, lease: Lease) -> None:
+        await lease.dismiss_the_gone()
+        await self._household.adopt_orphans(lease.store)
+        if self._household.jobs:
+            for task_id in await lease.store.cancels():
+                if job := self._household.jobs.get(task_id):
+                    job.interrupt(CANCELLED)
+
+    async def _prune(self, retain: float) -> None:
+        journal = self._household.journal
+        while await journal.store.prune(self._household.names(), journal.now() - retain):  # noqa: ASYNC110
+            await asyncio.sleep(0.01)  # commits go first
+
+
+async def _every(seconds: float, what: str, chore: Callable[[], Awaitable[None]]) -> None:
+    failing = False
+    while True:
+        try:
+            await chore()
+            failing = False
+        except JournalError as error:
+            if not failing:
+                logger.error("The runtime cannot %s: %s", what, error)
+            failing = True
+        await asyncio.sleep(min(seconds, 1.0) if failing else seconds)

@@ -1,0 +1,167 @@
+"""One task's log of events, as its owner writes it."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Self
+
+from msgspec.structs import force_setattr
+
+from heeler.actors.errors import JournalError, Superseded
+from heeler.actors.events import Event, TaskEnded, TaskSubmitted
+from heeler.actors.store import Entry, Heading, Needs
+from heeler.actors.values import to_json
+from heeler.supervisors.timing import wake
+
+if TYPE_CHECKING:
+    from heeler.actors.journal import Journal
+
+_BYTES_PER_ENTRY = 64 * 2**20
+
+
+def heading_of(submitted: TaskSubmitted, at: float) -> Heading:
+    prompt = submitted.prompt[:200]
+    return Heading(submitted.agent, submitted.user, prompt, at, submitted.key, submitted.is_call)
+
+
+class TaskLog:
+    """Numbers a task's events, and holds them until they are stored."""
+
+    __slots__ = (
+        "_claimed_at",
+        "_claiming",
+        "_ended",
+        "_heading",
+        "_journal",
+        "_lines",
+        "_listeners",
+        "_waiters",
+        "loop",
+        "needs",
+        "on_superseded",
+        "refusal",
+        "seq",
+        "stored",
+        "task_id",
+        "version",
+    )
+
+    def __init__(self, journal: "Journal", task_id: str, heading: Heading) -> None:
+        self.task_id = task_id
+        self.loop = journal.loop
+        self.version = self._claimed_at = 1
+        self.seq = 0
+        self.stored = 0
+        self.needs: Needs = "owner"
+        """Stored with the next event, so it is set before that is added."""
+        self.refusal: JournalError | None = None
+        """Why nothing more of this log will be stored."""
+        self.on_superseded: Callable[[], None] | None = None
+        self._claiming = True
+        self._listeners: set[asyncio.Future[None]] | None = None
+        self._journal = journal
+        self._heading = heading
+        self._lines: list[bytes] = []
+        self._waiters: list[tuple[int, asyncio.Future[None]]] = []
+        self._ended: TaskEnded | None = None
+
+    @classmethod
+    def continuing(cls, journal: "Journal", task_id: str, stored: Sequence[Event]) -> Self:
+        """The first commit claims the task, or fails with `Superseded` if another was quicker."""
+        submitted, last = stored[0], stored[-1]
+        assert isinstance(submitted, TaskSubmitted)
+        log = cls(journal, task_id, heading_of(submitted, submitted.at))
+        log.seq = log.stored = last.seq
+        log.version = log._claimed_at = last.version + 1
+        log._ended = next((event for event in stored if isinstance(event, TaskEnded)), None)
+        return log
+
+    def add(self, event: Event) -> None:
+        journal = self._journal
+        force_setattr(event, "seq", self.seq + 1)
+        force_setattr(event, "at", journal.now())
+        force_setattr(event, "version", self.version)
+        self._lines.append(to_json(event))
+        self.seq += 1
+        if type(event) is TaskEnded:
+            self._ended = event
+        if self._listeners:
+            journal.store_now(self)
+        elif len(self._lines) == 1 and journal.instant is None:
+            journal.store_soon(self)
+
+    def hurry(self) -> None:
+        """Have every event so far stored without lingering, but do not wait for that."""
+        if self._journal.instant is None:
+            self._journal.store_now(self)
+
+    def commit(self) -> asyncio.Future[None]:
+        """Done when every event so far is stored. Fails with `JournalError`."""
+        if self.refusal is None and self._lines:
+            self._journal.store_now(self)
+        if self.refusal is None and not self._lines:
+            return self._journal.stored_already
+        done = self.loop.create_future()
+        if self.refusal is not None:
+            done.set_exception(self.refusal)
+        else:
+            self._waiters.append((self.seq, done))
+        return done
+
+    async def listen(self) -> None:
+        """Wait for the next write. Meanwhile, events are stored without lingering."""
+        if self._listeners is None:
+            self._listeners = set()
+        written = self.loop.create_future()
+        self._listeners.add(written)
+        if self._lines:
+            self._journal.store_now(self)
+        try:
+            await written
+        finally:
+            self._listeners.discard(written)
+
+    def wake_listeners(self) -> None:
+        for written in self._listeners or ():
+            wake(written)
+
+    def _entry(self) -> Entry:
+        count, lines, needs = len(self._lines), b"\n".join(self._lines), self.needs
+        if len(lines) > _BYTES_PER_ENTRY and count > 1:
+            count, lines, needs = 1, self._lines[0], "owner"
+        last, ended = self.stored + count, self._ended
+        status, at = (ended.status, ended.at) if ended and ended.seq <= last else ("running", None)
+        return Entry(
+            self.task_id,
+            self.stored + 1,
+            last,
+            self._claimed_at,
+            lines,
+            self._heading,
+            status,
+            at,
+            needs,
+            self._journal.owner if self._claiming else None,
+        )
+
+    def _confirm(self, seq: int) -> None:
+        del self._lines[: seq - self.stored]
+        self.stored, self._claiming = seq, False
+        if self._listeners:
+            self.wake_listeners()
+        while self._waiters and self._waiters[0][0] <= seq:
+            wake(self._waiters.pop(0)[1])
+
+    def _supersede(self) -> None:
+        self.refusal = Superseded(f"Task {self.task_id} has passed to another owner.")
+        if self.on_superseded is not None:
+            self.on_superseded()
+        self._fail(self.refusal)
+
+    def _fail(self, error: JournalError) -> None:
+        if self._claiming:
+            # The submitter hears that the task was refused, so it must never appear later.
+            self.refusal = error
+        waiters, self._waiters = self._waiters, []
+        for _, done in waiters:
+            if not done.done():
+                done.set_exception(error)

@@ -1,0 +1,248 @@
+"""What a task's events amount to. Pure.
+
+A running task, a recovery, a listener in another process and `heeler doctor` all get here by the
+same steps, so what is not in the log cannot matter to what a task does next.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import Any, Self
+
+import msgspec
+
+from heeler.actors import events
+from heeler.actors.caps import Caps
+from heeler.actors.conversation import Conversation
+from heeler.actors.errors import JournalError
+from heeler.actors.events import CallStarted, Event
+from heeler.actors.ledger import Ledger
+from heeler.actors.model import Usage
+from heeler.actors.records import CallRecord, Outcome, Residue, Result
+
+MODEL = "the model"
+"""Stands beside the names of tools, which have no spaces."""
+
+_NO_USAGE = Usage()
+_IN_LEDGER = ("keyed", "write")
+
+
+class OpenCall(msgspec.Struct, gc=False):
+    """A call that has been tried and has no record yet."""
+
+    started: CallStarted
+    outcome: Outcome
+    in_flight: bool = True
+
+
+class TaskState:
+    __slots__ = (
+        "_amended",
+        "_asking_model",
+        "_deaths",
+        "_late",
+        "_settled",
+        "_suspended",
+        "attempt",
+        "attempt_at",
+        "caps",
+        "changed_at",
+        "conversation",
+        "ended",
+        "ledger",
+        "model_failure",
+        "model_faults",
+        "open_calls",
+        "records",
+        "restart",
+        "short_of_time",
+        "stopping",
+        "strikes",
+        "submitted",
+        "tools",
+        "usage",
+        "values",
+    )
+
+    def __init__(self, submitted: events.TaskSubmitted) -> None:
+        self.submitted = submitted
+        self.conversation = Conversation(submitted)
+        self.tools = submitted.tools
+        """The names of those that this attempt offers the model."""
+        self.ledger: Ledger | None = None
+        self.caps = Caps()
+        self.values: dict[str, str] = {}
+        """`ctx.state`, as JSON."""
+        self.open_calls: dict[str, OpenCall] = {}
+        self.usage = _NO_USAGE
+        self.attempt = 1
+        self.attempt_at = self.changed_at = 0.0
+        """When a later attempt began, and when the task last tried to change something."""
+        self.model_failure = ""
+        self.model_faults = 0
+        """In a row, over all attempts."""
+        self.short_of_time = False
+        """A call was refused because the task's deadline left no room for it."""
+        self.restart: str | None = None
+        """Why a tool wants the task started again."""
+        self.strikes: dict[str, int] = {}
+        """By tool: how often in a row the host has died during its call."""
+        self.stopping: events.TaskStopping | None = None
+        self.ended: events.TaskEnded | None = None
+        self.records: list[CallRecord] = []
+        self._settled: dict[str, events.EffectSettled] = {}
+        self._amended: list[Residue] | None = None
+        self._late: events.TaskLate | None = None
+        self._asking_model = self._suspended = False
+        self._deaths = 0
+
+    @classmethod
+    def of(cls, log: Iterable[Event]) -> Self:
+        """Raises `JournalError` for a log that Heeler cannot have written."""
+        first, *rest = log
+        if not isinstance(first, events.TaskSubmitted):
+            raise JournalError(f"A task's log begins with {first.kind}, so it is damaged.")
+        state = cls(first)
+        for event in rest:
+            try:
+                state.apply(event)
+            except LookupError:
+                message = (
+                    f"A task's log is damaged: event {event.seq} does not follow from the rest."
+                )
+                raise JournalError(message) from None
+        return state
+
+    def apply(self, event: Event) -> None:
+        if note := _NOTES.get(type(event)):
+            note(self, event)
+
+    @property
+    def finished(self) -> bool:
+        """Whether no runtime has anything left to do for the task."""
+        return self.ended is not None and (not self.ended.settling or self._amended is not None)
+
+    def result(self, task_id: str) -> Result | None:
+        """None until the task has ended."""
+        if (ended := self.ended) is None:
+            return None
+        calls, stop = sorted(self.records, key=lambda call: call.number), ended.stop
+        if self._settled:
+            calls = [self._as_settled(call) for call in calls]
+        if late := self._late:
+            stop = msgspec.structs.replace(stop, late_ms=late.late_ms, late_cause=late.cause)
+        residue = ended.residue if self._amended is None else self._amended
+        return Result(task_id, ended.status, ended.output, stop, calls, residue, ended.usage)
+
+    def _as_settled(self, call: CallRecord) -> CallRecord:
+        if (settled := self._settled.get(call.key)) is None:
+            return call
+        value = call.value if settled.value is None else settled.value
+        return msgspec.structs.replace(call, outcome=settled.outcome, value=value)
+
+    def _model_started(self, event: events.ModelStarted) -> None:
+        self._asking_model = True
+        self.conversation.note_request(event, self.values)
+        if self.ledger is not None:
+            self.ledger.begin_step()
+
+    def _model_replied(self, event: events.ModelReplied) -> None:
+        self._asking_model, self.model_faults, self.model_failure = False, 0, ""
+        self.conversation.note_reply(event)
+        if (used := event.usage).input_tokens or used.output_tokens:
+            self.usage = Usage(
+                self.usage.input_tokens + used.input_tokens,
+                self.usage.output_tokens + used.output_tokens,
+            )
+        if self.strikes:
+            self.strikes.pop(MODEL, None)
+
+    def _model_failed(self, event: events.ModelFailed) -> None:
+        self._asking_model = False
+        if event.code != "cancelled":
+            self.model_faults, self.model_failure = self.model_faults + 1, event.message
+
+    def _call_started(self, event: CallStarted) -> None:
+        if event.effect == "read":
+            self.open_calls[event.call_id] = OpenCall(event, "none")
+            return
+        self.open_calls[event.call_id] = OpenCall(event, "unknown")
+        if event.effect in _IN_LEDGER:
+            self.ledger = self.ledger or Ledger()
+            self.ledger.note_start(event)
+
+    def _try_failed(self, event: events.TryFailed) -> None:
+        call = self.open_calls[event.call_id]
+        call.outcome, call.in_flight = event.outcome, False
+        self.caps.note_failure(call.started, event)
+        if self.ledger is not None and call.started.effect in _IN_LEDGER:
+            self.ledger.note_failure(call.started, event)
+
+    def _call_ended(self, event: events.CallEnded) -> None:
+        record = event.record
+        if call := self.open_calls.pop(record.call_id, None):
+            if call.started.effect != "read":
+                self.changed_at = event.at
+            if call.in_flight:  # no failure was noted, so this try went well
+                if self.caps:
+                    self.caps.note_success(call.started)
+                if self.strikes:
+                    self.strikes.pop(call.started.tool, None)
+        if self.ledger is not None:
+            self.ledger.note_end(event)
+        if event.serves is None:
+            self.records.append(record)
+            self.conversation.note_result(event)
+            if (error := record.error) is not None:
+                self.short_of_time |= (error.code, error.stage) == ("no_time", "task")
+                self.restart = error.message if error.code == "restart" else self.restart
+
+    def _effect_settled(self, event: events.EffectSettled) -> None:
+        self._settled[event.key] = event
+        if self.ledger is not None:
+            self.ledger.note_settled(event)
+
+    def _state_changed(self, event: events.StateChanged) -> None:
+        for name, text in event.values.items():
+            if text is None:
+                self.values.pop(name, None)
+            else:
+                self.values[name] = text
+
+    def _attempt_started(self, event: events.AttemptStarted) -> None:
+        kept = self.conversation.cut_back(event)
+        self.attempt, self.attempt_at, self.tools = event.attempt, event.at, event.tools
+        self.values, self.restart, self.short_of_time = kept.values.copy(), None, False
+        if self.ledger is not None:
+            self.ledger.cut_back(kept.calls)
+
+    def _task_suspended(self, event: events.TaskSuspended) -> None:
+        self._suspended = True
+
+    def _task_resumed(self, event: events.TaskResumed) -> None:
+        if not self._suspended:
+            at_work = {call.started.tool for call in self.open_calls.values() if call.in_flight}
+            for name in at_work | ({MODEL} if self._asking_model else set()):
+                # A first death may have taken the start of a read with it, so it counts for all.
+                self.strikes[name] = self.strikes.get(name, min(self._deaths, 1)) + 1
+            self._deaths += 1
+        self._suspended = self._asking_model = False
+        for call in self.open_calls.values():
+            call.in_flight = False
+
+    def _task_stopping(self, event: events.TaskStopping) -> None:
+        self.stopping = event
+
+    def _task_ended(self, event: events.TaskEnded) -> None:
+        self.ended = event
+
+    def _task_late(self, event: events.TaskLate) -> None:
+        self._late = event
+
+    def _residue_changed(self, event: events.ResidueChanged) -> None:
+        self._amended = event.residue
+
+
+_NOTES: dict[type[Event], Callable[[TaskState, Any], None]] = {
+    kind: note
+    for kind in Event.__subclasses__()
+    if (note := getattr(TaskState, f"_{kind.__struct_config__.tag}", None))
+}

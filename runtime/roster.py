@@ -1,0 +1,101 @@
+"""The tasks that one runtime owns: how they come in, and how it lets go of them."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
+
+from heeler.actors.events import TaskSubmitted
+from heeler.actors.job import Facilities, Job, new_task_id
+from heeler.actors.journal import Journal
+from heeler.actors.limits import Limits
+from heeler.actors.station import Station
+from heeler.actors.stops import SHUTDOWN, SUSPENDED
+from heeler.actors.task_log import TaskLog, heading_of
+from heeler.actors.task_state import TaskState
+from heeler.supervisors.address import Address
+from heeler.supervisors.errors import Overloaded
+
+_TO_UNDO = 10.0
+"""Seconds for the checks and undos of tasks that are cancelled because they cannot be resumed."""
+
+
+class Roster:
+    facilities: Facilities
+    tree: Address
+    """These two exist only once the tree does."""
+
+    def __init__(self, journal: Journal, max_tasks: int) -> None:
+        self.journal = journal
+        self.jobs: dict[str, Job] = {}
+        self.leaving = False
+        self._max_tasks = max_tasks
+        self._emptied = asyncio.Event()
+
+    @property
+    def room(self) -> int:
+        return self._max_tasks - len(self.jobs)
+
+    def enrol(
+        self,
+        submitted: TaskSubmitted,
+        limits: Limits,
+        stations: Mapping[str, Station],
+        start: Callable[[Job], bool] | None = None,
+    ) -> Job:
+        """Take in a new task. Nothing is logged unless `start` succeeds."""
+        if len(self.jobs) >= self._max_tasks:
+            raise Overloaded(f"This runtime is at its limit of {self._max_tasks:,} tasks.")
+        log = TaskLog(self.journal, new_task_id(), heading_of(submitted, self.journal.now()))
+        job = Job(log, TaskState(submitted), limits, stations, self.facilities)
+        if start is not None and not start(job):
+            raise Overloaded("The planners' supervisor is restarting. Try again.")
+        log.add(submitted)
+        self.jobs[job.id] = job
+        return job
+
+    def forget(self, job: Job) -> None:
+        del self.jobs[job.id]
+        if self.leaving and not self.jobs:
+            self._emptied.set()
+
+    async def drain(self, seconds: float) -> None:
+        """Tasks that another runtime can resume start no new call. The others go on meanwhile."""
+        self.leaving = True
+        for job in list(self.jobs.values()):
+            if self._can_resume(job):
+                job.interrupt(SUSPENDED.gently)
+        await self._wait_until_empty(seconds)
+
+    async def leave(self, drain: float) -> None:
+        """Drain, then suspend the tasks that are left, or cancel those that cannot be resumed."""
+        try:
+            await self.drain(drain)
+        finally:
+            try:
+                for job in list(self.jobs.values()):
+                    job.interrupt(SUSPENDED if self._can_resume(job) else SHUTDOWN)
+                await self._wait_until_empty(_TO_UNDO)
+            finally:
+                for job in list(self.jobs.values()):
+                    job.interrupt(SUSPENDED)
+                await self._wait_until_empty(None)
+
+    async def unless_tree_ends(
+        self, awaited: Awaitable[object], limit: float | None = None
+    ) -> None:
+        """With the tree gone there is no writer: closing the journal stores what is left."""
+        waits: list[asyncio.Future[Any]] = [asyncio.ensure_future(awaited), self.tree.monitor()]
+        try:
+            await asyncio.wait(waits, timeout=limit, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for wait in waits:
+                wait.cancel()
+
+    def _can_resume(self, job: Job) -> bool:
+        """Nobody could ever ask for the result of a single call that has no key."""
+        submitted = job.state.submitted
+        return self.facilities.can_suspend and not (submitted.is_call and submitted.key is None)
+
+    async def _wait_until_empty(self, seconds: float | None) -> None:
+        if self.jobs:
+            await self.unless_tree_ends(self._emptied.wait(), seconds)

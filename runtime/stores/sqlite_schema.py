@@ -1,0 +1,148 @@
+"""The journal's tables, and the rules that SQLite applies to every write."""
+
+FORMAT = 2
+APPLICATION_ID = int.from_bytes(b"Heel", "big")
+
+_FORMAT_1 = """
+CREATE TABLE IF NOT EXISTS tasks (
+    id TEXT PRIMARY KEY,
+    agent TEXT NOT NULL,
+    user TEXT,
+    prompt TEXT NOT NULL,
+    status TEXT NOT NULL,
+    submitted_at REAL NOT NULL,
+    ended_at REAL,
+    version INTEGER NOT NULL
+) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS events (
+    task_id TEXT NOT NULL,
+    first_seq INTEGER NOT NULL,
+    last_seq INTEGER NOT NULL,
+    lines BLOB NOT NULL,
+    UNIQUE (task_id, first_seq)
+);
+"""
+
+# `unsettled` has a row only while a task needs something, so recovery never looks at the rest.
+_FORMAT_2 = """
+CREATE TABLE IF NOT EXISTS {into}.unsettled (
+    task_id TEXT PRIMARY KEY,
+    agent TEXT NOT NULL,
+    is_call INTEGER NOT NULL,
+    needs TEXT NOT NULL,
+    owner TEXT,
+    cancel INTEGER NOT NULL DEFAULT 0
+) WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS {into}.orphans ON unsettled (agent, is_call) WHERE needs = 'adoption';
+CREATE INDEX IF NOT EXISTS {into}.cancels ON unsettled (needs) WHERE cancel;
+CREATE TABLE IF NOT EXISTS {into}.owners (
+    id TEXT PRIMARY KEY,
+    machine TEXT NOT NULL,
+    pid INTEGER NOT NULL,
+    process TEXT NOT NULL,
+    expires_at REAL NOT NULL
+) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS {into}.keys (
+    name TEXT PRIMARY KEY,
+    task_id TEXT NOT NULL UNIQUE
+) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS {into}.locks (
+    token INTEGER PRIMARY KEY AUTOINCREMENT,
+    name TEXT NOT NULL UNIQUE,
+    owner TEXT NOT NULL,
+    task_id TEXT NOT NULL
+);
+INSERT OR IGNORE INTO unsettled (task_id, agent, is_call, needs)
+SELECT id, agent, 0, 'person' FROM tasks
+WHERE status != 'completed' AND ended_at IS NOT NULL
+AND (SELECT user_version FROM pragma_user_version) = 1 AND EXISTS (
+    SELECT 1 FROM events WHERE task_id = id AND (
+        instr(CAST(lines AS TEXT), '"residue":[{{"kind":"unknown_effect"')
+        OR instr(CAST(lines AS TEXT), '"residue":[{{"kind":"standing_effect"')
+    )
+);
+"""
+
+UPGRADE = f"""
+BEGIN IMMEDIATE;
+{_FORMAT_1}
+{_FORMAT_2.format(into="main")}
+PRAGMA application_id = {APPLICATION_ID};
+PRAGMA user_version = {FORMAT};
+COMMIT;
+"""
+"""From an empty file or any earlier format. Harmless if another process has just done it."""
+
+UPGRADE_IN_MEMORY = "PRAGMA temp_store = MEMORY;" + _FORMAT_2.format(into="temp")
+"""For reading an older file without changing it."""
+
+ENTRY_COLUMNS = (
+    *("place", "task_id", "first_seq", "last_seq", "version", "lines", "status", "ended_at"),
+    *("needs", "claimant", "agent", "user", "prompt", "submitted_at", "key", "is_call"),
+)
+
+_IS_STALE = """
+    NEW.version < coalesce(
+        (SELECT version FROM tasks WHERE id = NEW.task_id),
+        NEW.version + (NEW.first_seq > 1)  -- it has been pruned
+    )
+"""
+_KEY_IS_TAKEN = """
+    NEW.key IS NOT NULL
+    AND EXISTS (SELECT 1 FROM keys WHERE name = NEW.key AND task_id != NEW.task_id)
+"""
+_CLAIM_FAILS = """
+    NOT EXISTS (SELECT 1 FROM unsettled WHERE task_id = NEW.task_id AND CASE WHEN owner IS NULL
+        THEN NEW.first_seq - 1 = (
+            SELECT last_seq FROM events WHERE task_id = NEW.task_id ORDER BY first_seq DESC LIMIT 1
+        )
+        ELSE owner = NEW.claimant  -- the same claim again
+            AND NEW.version = (SELECT version FROM tasks WHERE id = NEW.task_id)
+    END)
+"""
+
+# A batch is one INSERT into this view: atomic without a BEGIN that a cancellation could leave
+# open, and a single trip to the database's thread. None of this is part of the file.
+PREPARE = f"""
+PRAGMA synchronous = FULL;
+PRAGMA fullfsync = ON;
+PRAGMA temp_store = MEMORY;
+CREATE TEMP VIEW entries ({", ".join(ENTRY_COLUMNS)})
+AS SELECT {", ".join("0" * len(ENTRY_COLUMNS))};
+
+CREATE TEMP TRIGGER store_entry INSTEAD OF INSERT ON entries BEGIN
+    SELECT CASE WHEN note_refusal(NEW.place) THEN RAISE(IGNORE) END WHERE CASE
+        WHEN NEW.claimant IS NULL THEN {_IS_STALE}
+        WHEN NEW.first_seq = 1 THEN {_IS_STALE} OR {_KEY_IS_TAKEN}
+        ELSE {_CLAIM_FAILS}
+    END;
+    INSERT OR REPLACE INTO events VALUES (NEW.task_id, NEW.first_seq, NEW.last_seq, NEW.lines);
+
+    INSERT INTO tasks SELECT
+        NEW.task_id, NEW.agent, NEW.user, NEW.prompt,
+        NEW.status, NEW.submitted_at, NEW.ended_at, NEW.version
+    WHERE NEW.claimant IS NOT NULL OR NEW.ended_at IS NOT NULL
+    ON CONFLICT (id) DO UPDATE
+    SET status = NEW.status, ended_at = NEW.ended_at, version = NEW.version;
+    INSERT OR IGNORE INTO keys SELECT NEW.key, NEW.task_id WHERE NEW.key IS NOT NULL;
+
+    -- What a runtime without a lease takes on is up for adoption from the start.
+    INSERT INTO unsettled (task_id, agent, is_call, needs, owner)
+    SELECT NEW.task_id, NEW.agent, NEW.is_call, iif(id IS NULL, 'adoption', 'owner'), id
+    FROM (SELECT 1) LEFT JOIN owners ON id = NEW.claimant WHERE NEW.claimant IS NOT NULL
+    ON CONFLICT (task_id) DO UPDATE SET needs = excluded.needs, owner = excluded.owner;
+    UPDATE unsettled SET needs = NEW.needs, owner = NULL
+    WHERE NEW.needs IN ('adoption', 'person') AND task_id = NEW.task_id;
+    DELETE FROM unsettled WHERE NEW.needs = 'nothing' AND task_id = NEW.task_id;
+END;
+
+CREATE TEMP TRIGGER free_holdings AFTER DELETE ON main.owners BEGIN
+    UPDATE unsettled SET needs = 'adoption', owner = NULL WHERE owner = OLD.id;
+    DELETE FROM locks WHERE owner = OLD.id;
+END;
+
+CREATE TEMP TRIGGER forget_task AFTER DELETE ON main.tasks BEGIN
+    DELETE FROM events WHERE task_id = OLD.id;
+    DELETE FROM keys WHERE task_id = OLD.id;
+END;
+"""
