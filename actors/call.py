@@ -58,6 +58,7 @@ class Call:
         "outcome",
         "serves",
         "source",
+        "spent",
         "started_at",
         "station",
         "verdict",
@@ -79,6 +80,8 @@ class Call:
         self.source: Source | None = None
         self.outcome: Outcome = "none"
         self.attempts = self.faults = 0
+        self.spent = False
+        """It has used up its tool's cap, so asking again would be refused."""
         self.verdict: Verdict | None = None
         """On its latest try at this station."""
         self.began, self.started_at = job.clock(), job.now()
@@ -111,7 +114,7 @@ class Call:
 
     def fall_back(self, station: Station) -> None:
         self.station, self.source, self.key = station, "fallback", f"{self.id}-{station.tool.name}"
-        self.faults, self.verdict = 0, None
+        self.faults, self.spent, self.verdict = 0, False, None
 
     def error(self, failure: Failure, now: float) -> CallError:
         tool = self.station.tool if self.station else None
@@ -123,8 +126,8 @@ class Call:
             failure.stage,
             clip(clean(self.asked.name), 200),
             failure.message,
-            repeatable and (failure.fault or failure.stage == "step"),
-            wording.suggestion(tool, failure, self.outcome),
+            repeatable and not self.spent and (failure.fault or failure.stage == "step"),
+            wording.suggestion(tool, "retries_spent" if self.spent else failure.code, self.outcome),
             self.attempts,
             milliseconds(now - self.began),
         )

@@ -123,10 +123,12 @@ class Dispatcher:
         if failure.code == "timeout":
             job.budget.reached(failure.stage)
         counts_as, pause = verdict.counts_as(tool.effect), 0.0
+        call.spent = False
         if counts_as == "fault":
             call.faults += 1
             streak = job.state.caps.get(call.id if call.serves else tool.name)
-            pause = pause_after(streak.faults + 1 if streak else 1, failure.retry_after)
+            in_a_row = streak.faults + 1 if streak else 1
+            call.spent, pause = in_a_row > tool.retries, pause_after(in_a_row, failure.retry_after)
         abandoned = bool(verdict.leftovers)
         job.record(TryFailed(call.id, failure.code, call.outcome, counts_as, pause, abandoned))
         if verdict.value and call.outcome == "done" and tool.effect != "read" and not call.serves:

@@ -49,6 +49,7 @@ class Facilities(msgspec.Struct, frozen=True):
     can_suspend: bool
     start_actor: Callable[[str, Callable[[], object]], Tell | None]
     """Gives None if the tree takes no more."""
+    tree_stands: Callable[[], bool]
     blame: Callable[[float], str | None]
     """Names what has blocked the loop since a given time, if anything has."""
     on_release: Callable[["Job"], object]
@@ -126,6 +127,11 @@ class Job:
     @property
     def suspending(self) -> bool:
         return self.stopping is not None and self.stopping.status is None
+
+    @property
+    def went_down_with_the_tree(self) -> bool:
+        """Then its actor's failure is not the task's own, and another owner can go on."""
+        return self.facilities.can_suspend and not self.facilities.tree_stands()
 
     def record(self, event: Event) -> None:
         self.log.add(event)

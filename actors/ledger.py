@@ -109,7 +109,7 @@ class Ledger:
         return [earlier for earlier in self.unheard.values() if earlier.concerns(tool, backs_up)]
 
     def standing(self) -> Iterator[Intent]:
-        """The effects that have happened or may have, newest last."""
+        """The effects that have happened or may have, newest first."""
         intents = sorted(self.intents.values(), key=lambda it: it.started.seq, reverse=True)
         return (intent for intent in intents if intent.outcome in ("done", "unknown"))
 

@@ -128,7 +128,8 @@ class Planner(Actor):
 
     async def on_failure(self, error: BaseException) -> None:
         message = clean(f"The task's planner failed: {error!r}")
-        await self._end(Ending("failed", "planner", "crashed", message, retry_from="last_step"))
+        crash = Ending("failed", "planner", "crashed", message, retry_from="last_step")
+        await self._end(SUSPENDED if self._job.went_down_with_the_tree else crash)
 
     async def _work(self) -> None:
         job = self._job

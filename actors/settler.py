@@ -61,7 +61,7 @@ class Settler(Actor):
     async def on_failure(self, error: BaseException) -> None:
         # Handed on once only, or a crash that repeats would pass the task round for ever.
         crash = Ending(None, "ledger", "crashed", clean(f"Settling failed: {error!r}"))
-        await self._close(crash, hand_on=not self._job.resumed)
+        await self._close(crash, hand_on=self._job.went_down_with_the_tree or not self._job.resumed)
 
     async def _work(self) -> None:
         job = self._job

@@ -267,7 +267,7 @@ class Try:
         failure, asked = verdict.failure, None
         if failure is not None:
             counts = verdict.counts_as(self.tool.effect)
-            telling = counts is not None and failure.stage not in _NOT_THE_TOOLS_DOING
+            telling = counts and verdict.started and failure.stage not in _NOT_THE_TOOLS_DOING
             fault, asked = counts == "fault" if telling else None, failure.retry_after
         if self._site.circuit.leave(phase, self.clock(), fault, asked):
             for waiting in list(self._site.running.values()):

@@ -9,7 +9,6 @@ from heeler.actors.ledger import Intent, describe
 from heeler.actors.records import CallRecord, Outcome
 from heeler.actors.text import clip
 from heeler.actors.tool import BaseTool
-from heeler.actors.verdict import Failure
 
 _ABOUT_FAILURES = (
     'A tool result with "success": false is a failure, never an empty answer. '
@@ -45,16 +44,16 @@ def system_prompt(instructions: str, *, has_tools: bool) -> str:
     return f"{instructions}\n\n{_ABOUT_FAILURES}".strip() if has_tools else instructions
 
 
-def suggestion(tool: BaseTool | None, failure: Failure, outcome: Outcome) -> str:
-    if failure.code in _SUGGESTIONS or tool is None:
-        return _SUGGESTIONS.get(failure.code, _ANSWER_NOW)
+def suggestion(tool: BaseTool | None, code: str, outcome: Outcome) -> str:
+    if code in _SUGGESTIONS or tool is None:
+        return _SUGGESTIONS.get(code, _ANSWER_NOW)
     if outcome == "done" and tool.effect != "read":
         return "It took effect, but too late to give its result. Do not do it again."
     if outcome != "unknown":
-        return _IF_NOTHING_HAPPENED.get(failure.code, _ANOTHER_WAY)
+        return _IF_NOTHING_HAPPENED.get(code, _ANOTHER_WAY)
     if tool.effect == "workspace":
         return "It may have done part of its work. Look at the state before going on."
-    if tool.effect == "keyed" and failure.code not in _IF_NOTHING_HAPPENED:
+    if tool.effect == "keyed" and code not in _IF_NOTHING_HAPPENED:
         return "It may have taken effect. To find out, call again with exactly the same arguments."
     return "It may have taken effect. Do not do it again; tell the user that it needs checking."
 

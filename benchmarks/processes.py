@@ -26,7 +26,7 @@ async def _heeler(limit):
 
     pool = Pool(size=WORKERS)
     noop = tool(effect="read", pool=pool)(process_work.noop)
-    hang = tool(effect="read", pool=pool, retries=0, timeout=limit)(process_work.hang)
+    hang = tool(effect="read", pool=pool, retries=0, timeout=limit, breaker=None)(process_work.hang)
 
     async def call(n):
         return (await runtime.call(noop, {"n": n})).value
@@ -91,7 +91,7 @@ async def hangs(count=2_000):
     """What is left after hangs of six kinds, eight at a time."""
     from heeler import Context, Pool, Runtime, command, tool
 
-    options = {"effect": "read", "retries": 0, "timeout": 0.1}
+    options = {"effect": "read", "retries": 0, "timeout": 0.1, "breaker": None}
     script = f'setsid sleep {process_work.HANG} & echo $$ $! >> "$0"; sleep {process_work.HANG}'
     in_worker = tool(pool=Pool(size=8), **options)(process_work.hang)
     shell = command("shell", ["sh", "-c", script, "{path}"], **options)

@@ -57,6 +57,7 @@ async def assemble(plan: "Runtime", stack: AsyncExitStack) -> tuple[Tree, Roster
         http=tree.http,
         can_suspend=lease is not None,
         start_actor=tree.start_actor,
+        tree_stands=tree.stands,
         blame=tree.blame,
         on_release=roster.forget,
         trial=asyncio.Lock(),

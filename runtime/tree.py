@@ -85,6 +85,9 @@ class Tree:
             return None
         return lambda message: actor.tell(message) if actor.alive else None
 
+    def stands(self) -> bool:
+        return self._planners.running
+
     def blame(self, since: float) -> str | None:
         """What has blocked the loop since a given time, if anything has."""
         if self._last_stall is not None and self._last_stall[0] >= since:

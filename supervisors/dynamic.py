@@ -31,12 +31,16 @@ class DynamicSupervisor(Supervision):
     def __bool__(self) -> bool:
         return True
 
+    @property
+    def running(self) -> bool:
+        return hasattr(self, "_timers") and not self._life.ending
+
     def start_child(self, spec: Child) -> Address:
         """Start a child without waiting for it: messages queue until it is ready.
 
         Raises `Overloaded` at `max_children`. If this first start fails, the child is dropped.
         """
-        if not hasattr(self, "_timers") or self._life.ending:
+        if not self.running:
             raise ActorDeadError("This supervisor is not running.")
         self._check_new(spec)
         if len(self._slots) >= self._max_children:

@@ -165,7 +165,7 @@ async def test_cancelling_the_exit_skips_the_drain_but_not_the_clean_up(hang, cl
 
 
 async def test_a_planner_that_crashes_ends_only_its_own_task(hang, cleaned):
-    async with started([Call("hang")], [hang]) as (runtime, task):
+    async with started([Call("hang")], [hang], attempts=1) as (runtime, task):
         other = await runtime.submit("test", "go")
         await settle()
         runtime.tree.subtree("planners").kill_child(task.id)

@@ -73,11 +73,11 @@ async def test_a_write_with_an_unknown_outcome_is_not_repeated_however_the_model
 
 
 async def test_a_keyed_call_asked_again_reuses_its_key_until_it_is_settled():
-    order, keys = shop("keyed", HANG, retries=0)
+    order, keys = shop("keyed", ValueError())
     asks = [{}, {"units": 2}, {"units": "1"}, {}]
     result = await play([*(Call("order", args) for args in asks), "done"], [order])
     statuses = [call.status for call in result.calls]
-    assert statuses == ["timed_out", "refused", "completed", "completed"]
+    assert statuses == ["failed", "refused", "completed", "completed"]
     assert keys[0] == keys[1] != keys[2]
     assert (result.status, result.residue) == ("completed", [])
 

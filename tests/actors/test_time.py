@@ -131,7 +131,7 @@ async def test_a_model_cut_off_by_the_step_limit_is_not_asked_again():
 
 async def test_a_model_that_keeps_timing_out_gets_two_retries():
     asked = []
-    result = await play([lambda _: asked.append(now()) or forever()], model=10)
+    result = await play([lambda _: asked.append(now()) or forever()], model=10, attempts=1)
     assert (result.status, result.stop.layer, result.stop.reason) == ("failed", "model", "timeout")
     assert len(asked) == 3
     assert 11 <= asked[1] - asked[0] <= 11.3

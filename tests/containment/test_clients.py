@@ -121,7 +121,9 @@ def test_p11_a_shared_client_survives_timeouts_at_random_moments(
 
         patient = tool(effect="read", timeout=PATIENCE, retries=0)(lookup)
         hurried = [
-            tool(effect="read", timeout=random.uniform(0.0002, 0.008), retries=0)(lookup)
+            tool(effect="read", timeout=random.uniform(0.0002, 0.008), retries=0, breaker=None)(
+                lookup
+            )
             for _ in range(25)
         ]
         if made == "before":

@@ -343,7 +343,7 @@ def gives_up(ctx: Context):
 
 @pytest.mark.parametrize("isolation", ["process", "thread"])
 async def test_a_tool_that_returns_because_its_time_is_up_has_not_done_its_work(isolation):
-    pay = tool(effect="write", timeout=0.02, isolation=isolation)(gives_up)
+    pay = tool(effect="write", timeout=0.02, isolation=isolation, breaker=None)(gives_up)
     async with Runtime(store=":memory:") as runtime:
         records = [await runtime.call(pay) for _ in range(10)]
     assert {record.status for record in records} == {"timed_out"}

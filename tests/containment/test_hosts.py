@@ -212,8 +212,8 @@ EMBEDDED = """
 
 
 @pytest.mark.parametrize("style", ["asyncio", "uvloop", "sync"])
-@pytest.mark.parametrize(("presses", "status"), [(1, "completed"), (2, "cancelled")])
-def test_p13_embedded_one_ctrl_c_drains_and_a_second_forces(tmp_path, style, presses, status):
+@pytest.mark.parametrize("presses", [1, 2])
+def test_p13_embedded_one_ctrl_c_drains_and_a_second_forces(tmp_path, style, presses):
     with host(tmp_path, EMBEDDED, style) as process:
         assert process.stdout.readline() == "ready\n"
         process.send_signal(signal.SIGINT)
@@ -225,7 +225,9 @@ def test_p13_embedded_one_ctrl_c_drains_and_a_second_forces(tmp_path, style, pre
         assert process.communicate() == ("interrupted\n", "")
     assert running(pids_in(tmp_path / "pids")) == []
     with closing(sqlite3.connect(tmp_path / "journal.db")) as journal:
-        assert journal.execute("SELECT status FROM tasks").fetchall() == [(status,)]
+        assert journal.execute("SELECT needs FROM unsettled").fetchall() == [("adoption",)]
+        log = b"".join(lines for (lines,) in journal.execute("SELECT lines FROM events"))
+    assert (b"call_ended" in log, b"task_suspended" in log) == (presses == 1, True)
 
 
 def test_p13_a_hosts_own_signal_handlers_are_left_alone(tmp_path):

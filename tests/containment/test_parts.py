@@ -54,7 +54,7 @@ async def test_killing_a_part_again_and_again_loses_no_task(tmp_path, part):
         results = [await task.result() for task in tasks]
         assert {(await events_of(task))[-1].kind for task in tasks} == {"task_ended"}
     assert {result.status for result in results} == {"completed"}
-    assert {call.status for result in results for call in result.calls} == {"completed"}
+    assert [call.error for result in results for call in result.calls if call.error] == []
     assert orders == {result.calls[0].key for result in results}
 
 

@@ -262,5 +262,6 @@ async def test_a_result_that_is_late_because_it_blocked_the_loop_settles_the_out
     async with started([Call("pay"), Call("pay"), echo], [pay]) as (_, task):
         result = await task.result()
     assert (result.calls[0].status, result.calls[0].outcome) == ("timed_out", "done")
-    assert "took effect" in told(result)["message"]
+    assert "took effect" in result.calls[0].error.suggestion
+    assert (result.calls[1].source, result.calls[1].value) == ("replay", "paid")
     assert (result.status, len(runs)) == ("completed", 1)

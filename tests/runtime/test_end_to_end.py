@@ -53,7 +53,7 @@ def submit(shop, tmp_path):
 
 async def test_a_model_timeout_marks_no_tool_as_failed(server, submit):
     model = server.model(calls(("stock", {"sku": "A"})), [SILENCE])
-    async with submit(model, model=1, model_retries=0) as task:
+    async with submit(model, model=1, model_retries=0, attempts=1) as task:
         result = await task.result()
     assert (result.status, result.stop.layer, result.stop.reason) == ("failed", "model", "timeout")
     assert [(call.status, call.value, call.error) for call in result.calls] == [
@@ -112,6 +112,6 @@ async def test_a_cancel_reaches_the_tool_and_the_listeners(server, submit, shop)
         result = await task.cancel()
         assert shop.cancelled.is_set()
         for events in await asyncio.gather(*listeners):
-            assert kinds(events)[-3:] == ["call_started", "call_ended", "task_ended"]
+            assert kinds(events)[-3:] == ["try_failed", "call_ended", "task_ended"]
             assert events[-1].stop == result.stop
     assert (result.stop.layer, result.calls[0].status) == ("user", "cancelled")

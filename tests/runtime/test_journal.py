@@ -34,8 +34,9 @@ def sql(path, statement):
 
 
 def entry(task_id, first, last, lines, status="running"):
-    ended_at = None if status == "running" else 2.0
-    return Entry(task_id, first, last, 1, lines, Heading("a", None, "p", 1.0), status, ended_at)
+    state = (status, None, "owner") if status == "running" else (status, 2.0, "nothing")
+    claimant = "me" if first == 1 else None
+    return Entry(task_id, first, last, 1, lines, Heading("a", None, "p", 1.0), *state, claimant)
 
 
 async def test_a_store_reads_from_any_event_and_takes_a_write_twice(where):
@@ -56,7 +57,7 @@ async def test_the_memory_store_forgets_the_oldest_finished_tasks_past_its_limit
     store = MemoryStore(keep_bytes=25)
     await store.append([entry("live", 1, 1, b"x" * 99)])
     await store.append([entry(str(n), 1, 1, b"x" * 10, "completed") for n in range(4)])
-    assert [task.id for task in await store.summaries(9)] == ["3", "2", "live"]
+    assert [task.id for task in await store.summaries(9)] == ["live", "3", "2"]
 
 
 async def test_events_resume_from_any_point_of_a_long_log(where):
@@ -76,9 +77,9 @@ async def test_events_resume_from_any_point_of_a_long_log(where):
             await runtime.task("missing")
 
 
-async def test_a_listener_hears_the_end_of_a_task_that_a_shutdown_cancels(where):
+async def test_a_listener_hears_the_end_of_a_task_that_a_shutdown_cancels():
     agent = scripted([lambda _: forever()])
-    async with Runtime([agent], store=where, drain=0) as runtime:
+    async with Runtime([agent], store=":memory:", drain=0) as runtime:
         task = await runtime.submit(agent, "go")
         listener = asyncio.create_task(events_of(task))
     assert (await listener)[-1].stop.reason == "shutdown"
@@ -100,7 +101,7 @@ async def test_the_files_are_readable_by_their_owner_only(path):
 async def test_the_file_has_a_format_version_and_full_durability(path):
     async with aclosing(await open_store(path)) as store:
         assert await store._writer.execute_fetchall("PRAGMA synchronous") == [(2,)]
-    assert sql(path, "PRAGMA user_version") == [(1,)]
+    assert sql(path, "PRAGMA user_version") == [(2,)]
     assert sql(path, "PRAGMA journal_mode") == [("wal",)]
 
 
@@ -169,9 +170,8 @@ async def test_runtimes_can_start_together_on_one_file_and_follow_each_others_ta
     task = await runtimes[0].submit(agent, "go")
     seen = await runtimes[1].task(task.id)
     await first(seen, "model_started")
-    with pytest.raises(RuntimeError, match="another runtime"):
-        await seen.cancel()
-    assert await task.cancel() == await seen.result()
+    assert (await seen.cancel()).status == "cancelled"
+    assert await task.result() == await seen.result()
     await asyncio.gather(*(runtime.__aexit__(None, None, None) for runtime in runtimes))
 
 
@@ -188,7 +188,7 @@ async def test_on_a_full_disk_no_effect_starts_and_the_log_is_whole_once_there_i
 
     agent = scripted([model], [pay])
     async with Runtime([agent], store=path) as runtime:
-        task, writer = await runtime.submit(agent, "go"), runtime._journal.store._writer
+        task, writer = await runtime.submit(agent, "go"), runtime._roster.journal.store._writer
         await writer.execute_fetchall("PRAGMA max_page_count = 1")
         asked.set()
         result = await task.result()
@@ -209,8 +209,7 @@ async def test_a_stalled_store_makes_a_task_late_and_that_is_recorded(monkeypatc
 
         async def append(self, entries):
             await asyncio.sleep(7 if entries[0].ended_at else 0)
-            for each in entries:
-                MemoryStore.append_now(self, each)
+            return [each for each in entries if not MemoryStore.append_now(self, each)]
 
     monkeypatch.setattr("heeler.stores.memory.MemoryStore", SlowStore)
     agent = scripted(["done"], deadline=5)

@@ -118,7 +118,7 @@ async def test_silence_trips_the_read_limit(server, start):
 
 
 async def test_keep_alives_alone_trip_the_model_limit(server):
-    result = await run(server.model([KEEP_ALIVES]), model=0.2, model_retries=0)
+    result = await run(server.model([KEEP_ALIVES]), model=0.2, model_retries=0, attempts=1)
     assert (result.stop.layer, result.stop.reason) == ("model", "timeout")
 
 
