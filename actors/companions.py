@@ -117,7 +117,7 @@ class _Adapter:
         return {"found": True, "value": value}
 
     def _not_found(self, error: Retry) -> object:
-        if self._role != "check":
+        if self._role != "check" or error.after is not None:  # "ask later" is not "not found"
             raise error
         return {"found": False}
 

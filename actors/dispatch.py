@@ -102,6 +102,7 @@ class Dispatcher:
             budget.horizon_layer,
             budget.grace,
             budget.stop_by,
+            None if tool.effect == "read" else job.still_ours,
             ticket,
             premises,
             job.facilities,
@@ -120,7 +121,9 @@ class Dispatcher:
             station.pace.record(job.clock(), verdict.seconds)
             return verdict
 
-        if failure.code == "timeout":
+        if failure.code == "circuit_open":  # it opened while this try waited, so there was none
+            call.attempts -= 1
+        elif failure.code == "timeout":
             job.budget.reached(failure.stage)
         counts_as, pause = verdict.counts_as(tool.effect), 0.0
         call.spent = False
@@ -142,7 +145,8 @@ class Dispatcher:
         for left in verdict.leftovers:
             listed = Residue(left.kind, left.description, station.tool.name, call.id, call.key)
             job.leftovers.append((left, listed))
-        if intent := job.state.ledger and job.state.ledger.intents.get(call.key):
+        intent = job.state.ledger and job.state.ledger.intents.get(call.key)
+        if intent and not call.serves:
             # Only this host can see them end. To any other, the effect may land for ever.
             ends = asyncio.gather(*(it.ended for it in verdict.leftovers), return_exceptions=True)
-            ends.add_done_callback(lambda _: setattr(intent, "quiet_at", job.now()))
+            ends.add_done_callback(lambda _: intent.fall_quiet(job.now()))

@@ -143,6 +143,8 @@ class AttemptStarted(Event, frozen=True, tag="attempt_started"):
 
 class TaskSuspended(Event, frozen=True, tag="task_suspended"):
     message: str
+    left: tuple[Residue, ...]
+    """What would not stop."""
 
 
 class TaskResumed(Event, frozen=True, tag="task_resumed"):

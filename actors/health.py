@@ -47,6 +47,7 @@ async def _look(check: Station, facilities: Facilities) -> Verdict:
         "task",
         GRACE,
         lambda now: now + GRACE + CONFIRM,
+        None,
         Ticket.of(tool, "", "", 0, None, ""),
         None,
         facilities,

@@ -18,6 +18,7 @@ from heeler.actors.events import (
     TaskLate,
     TaskSuspended,
 )
+from heeler.actors.lease import Lease
 from heeler.actors.limits import Limits
 from heeler.actors.locks import Locks
 from heeler.actors.premises import Premises
@@ -46,7 +47,8 @@ class Facilities(msgspec.Struct, frozen=True):
     """Unix time."""
     locks: Locks
     http: Callable[[], Any]
-    can_suspend: bool
+    lease: Lease | None
+    """None on a store that does not outlast the runtime."""
     start_actor: Callable[[str, Callable[[], object]], Tell | None]
     """Gives None if the tree takes no more."""
     tree_stands: Callable[[], bool]
@@ -56,6 +58,10 @@ class Facilities(msgspec.Struct, frozen=True):
     trial: asyncio.Lock
     """Held by the one call that is under suspicion of killing its hosts."""
 
+    @property
+    def can_suspend(self) -> bool:
+        return self.lease is not None
+
 
 def new_task_id() -> str:
     """Sorts by time, which keeps the journal's indexes growing at one end."""
@@ -64,6 +70,7 @@ def new_task_id() -> str:
 
 class Job:
     __slots__ = (
+        "_actors",
         "_waiters",
         "budget",
         "clock",
@@ -121,6 +128,7 @@ class Job:
         self.on_interrupt: Tell | None = None
         self.result: Result | None = None
         self.released = False
+        self._actors = 0
         self._waiters: list[asyncio.Future[Result | None]] = []
         log.on_superseded = lambda: self.interrupt(LEASE_LOST)
 
@@ -133,6 +141,11 @@ class Job:
         """Then its actor's failure is not the task's own, and another owner can go on."""
         return self.facilities.can_suspend and not self.facilities.tree_stands()
 
+    def still_ours(self) -> bool:
+        """Whether no other runtime can have taken the task over by now."""
+        lease = self.facilities.lease
+        return lease is None or (self.now() < lease.expires_at and self.leaving is not LEASE_LOST)
+
     def record(self, event: Event) -> None:
         self.log.add(event)
         self.state.apply(event)
@@ -140,7 +153,8 @@ class Job:
     def hand_to(self, actor: Callable[[], object]) -> bool:
         """Start the actor that runs the task from here on. False if that is not possible."""
         # The one before it may still be on its way out, so each has a name of its own.
-        name = f"{self.id}.{self.log.seq}" if self.log.seq else self.id
+        name = f"{self.id}.{self.log.version}.{self._actors}" if self.log.seq else self.id
+        self._actors += 1
         self.on_interrupt = self.facilities.start_actor(name, actor)
         if self.on_interrupt is not None and self.stopping is not None:
             self.on_interrupt(self.stopping)
@@ -216,8 +230,11 @@ class Job:
         """Write the one final state. Waiters get the result when it is stored."""
         if not settling:
             self._let_go(residue)
-        self.record(TaskEnded(status, output, stop, residue, self.state.usage, settling))
         asked_at, deadline = self.clock(), self.budget.task_deadline
+        if asked_at > deadline:  # said here too, in case this is the last write to be stored
+            late = self._lateness(asked_at, deadline)
+            stop = msgspec.structs.replace(stop, late_ms=late.late_ms, late_cause=late.cause)
+        self.record(TaskEnded(status, output, stop, residue, self.state.usage, settling))
         self._once_stored(lambda error: self._ended(error, asked_at, deadline, not settling))
 
     def amend(self, residue: list[Residue]) -> None:
@@ -229,7 +246,7 @@ class Job:
     def suspend(self, ending: Ending) -> None:
         """Put the task up for adoption."""
         self.on_interrupt, self.decided, self.log.needs = None, True, "adoption"
-        self.record(TaskSuspended(ending.message))
+        self.record(TaskSuspended(ending.message, tuple(left for _, left in self.leftovers)))
         self._once_stored(lambda _: self._release())
 
     def _let_go(self, residue: list[Residue]) -> None:
@@ -247,16 +264,19 @@ class Job:
     def _ended(
         self, error: BaseException | None, asked_at: float, deadline: float, release: bool
     ) -> None:
-        now = self.clock()
-        if error is not None or now <= deadline or self.log.needs == "adoption":
+        if error is not None or self.clock() <= deadline or self.log.needs == "adoption":
             self._deliver(error, release=release)
             return
+        self.record(self._lateness(asked_at, deadline))
+        # The final state is stored, whatever becomes of the note.
+        self._once_stored(lambda _: self._deliver(None, release=release))
+
+    def _lateness(self, asked_at: float, deadline: float) -> TaskLate:
+        now = self.clock()
         slow_store = now - asked_at >= (now - deadline) / 2
         cause = self.late_because or self.facilities.blame(deadline)
         cause = cause or ("the store was slow" if slow_store else "the event loop was busy")
-        self.record(TaskLate(milliseconds(now - deadline), cause))
-        # The final state is stored, whatever becomes of the note.
-        self._once_stored(lambda _: self._deliver(None, release=release))
+        return TaskLate(milliseconds(now - deadline), cause)
 
     def _deliver(self, error: BaseException | None, *, release: bool) -> None:
         if not isinstance(error, Superseded):  # then the new owner's word counts

@@ -33,6 +33,8 @@ class Journal:
         self.stored_already: asyncio.Future[None] = self.loop.create_future()
         self.stored_already.set_result(None)
         self.writer: Address | None = None
+        self.doubted: dict[str, bool] = {}
+        """Tasks whose claim failed, and may be stored all the same. True for a submission."""
         self._due: dict[TaskLog, None] = {}
         self._lingering: dict[TaskLog, None] = {}
         self._timer: asyncio.TimerHandle | None = None

@@ -1,15 +1,56 @@
 """A runtime's lease on its tasks and locks, and how to tell that another's is over."""
 
+import logging
 import os
 import socket
+from collections.abc import Container
 from functools import cache
 from pathlib import Path
 
-from heeler.actors.store import Owner
+import msgspec
+
+from heeler.actors.errors import JournalError
+from heeler.actors.journal import Journal
+from heeler.actors.store import Owner, SharedStore
+
+logger = logging.getLogger("heeler")
 
 
-def new_owner(owner_id: str) -> Owner:
-    return Owner(owner_id, _machine(), os.getpid(), _process(os.getpid()), 0.0)
+class Lease:
+    """Outlasts the steward, so that its crash costs no task its owner."""
+
+    def __init__(self, store: SharedStore, journal: Journal, seconds: float) -> None:
+        self.store = store
+        self.seconds = seconds
+        self._now, self._doubted = journal.now, journal.doubted
+        self._owner = Owner(journal.owner, _machine(), os.getpid(), _process(os.getpid()), 0.0)
+        self.expires_at = 0.0
+
+    async def renew(self) -> bool:
+        """False if there was no lease to renew: it is new, or another runtime has ended it."""
+        expires_at = self._now() + self.seconds
+        kept = await self.store.renew(msgspec.structs.replace(self._owner, expires_at=expires_at))
+        self.expires_at = expires_at
+        return kept
+
+    async def dismiss_the_gone(self) -> None:
+        for owner in await self.store.owners():
+            if owner.id != self._owner.id and is_gone(owner, self._now()):
+                await self.store.dismiss(owner, unless_renewed=True)
+
+    async def disclaim_doubted(self, held: Container[str]) -> None:
+        """A submitter has heard that its task was refused, so that one must not run."""
+        for task_id, submission in list(self._doubted.items()):
+            if submission or task_id not in held:
+                await self.store.disclaim(task_id, self._owner.id, cancel=submission)
+            del self._doubted[task_id]
+
+    async def give_up(self) -> None:
+        try:
+            await self.disclaim_doubted(())
+            await self.store.dismiss(self._owner, unless_renewed=False)
+        except JournalError as error:
+            logger.error("The lease could not be given up, and has to run out: %s", error)
 
 
 def is_gone(owner: Owner, now: float) -> bool:

@@ -23,7 +23,9 @@ class Intent(msgspec.Struct, eq=False, gc=False):
     outcome: Outcome = "unknown"
     value: Any = None
     quiet_at: float = inf
-    """Since when nothing of its tries can have been alive."""
+    """When its last try ended, at the latest."""
+    abandoned: bool = False
+    """Some work of one of its tries would not stop, and may be alive."""
     undo: Outcome = "none"
     undo_failure: str | None = None
     """Why its undo was given up."""
@@ -39,6 +41,9 @@ class Intent(msgspec.Struct, eq=False, gc=False):
     def concerns(self, tool: str, backs_up: Container[str]) -> bool:
         """Whether a call to this tool might do the same thing again."""
         return tool in (self.asked, self.started.tool) or self.asked in backs_up
+
+    def fall_quiet(self, now: float) -> None:
+        self.quiet_at, self.abandoned = now, False
 
     def record(self) -> CallRecord:
         """As `check` and `undo` get it."""
@@ -142,16 +147,19 @@ class Ledger:
             return
         intent = self.intents.setdefault(event.key, Intent(event, event.number))
         intent.started, intent.number, intent.outcome = event, event.number, "unknown"
-        # If no verdict is ever stored, the host died or froze, and the window bounds the try.
-        intent.quiet_at = event.at + event.window_ms / 1000 + GRACE
         self.unheard[event.key] = intent
+
+    def note_cut_off(self, started: CallStarted, resumed_at: float) -> None:
+        """A host has died or frozen in this try, which began before its lease ended, if ever."""
+        if started.serves is None:
+            self.intents[started.key].quiet_at = resumed_at + started.window_ms / 1000 + GRACE
 
     def note_failure(self, started: CallStarted, event: TryFailed) -> None:
         if started.serves is not None:
             self.intents[started.serves].undo = event.outcome
         else:
             intent = self.intents[started.key]
-            intent.quiet_at = inf if event.abandoned else event.at
+            intent.quiet_at, intent.abandoned = event.at, intent.abandoned or event.abandoned
             self._settle(intent, event.outcome)
 
     def note_settled(self, event: EffectSettled) -> None:

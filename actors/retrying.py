@@ -71,7 +71,7 @@ class Retrier:
         """Try to settle an unknown outcome. Finding nothing counts only after the settle time."""
         job, checker, key = self._job, station.companions.get("check"), intent.started.key
         while checker is not None and intent.outcome == "unknown" and not job.stopping:
-            wait = intent.quiet_at + station.tool.settle - job.now()
+            wait = inf if intent.abandoned else intent.quiet_at + station.tool.settle - job.now()
             if wait > 0 and not at_once:
                 if wait == inf or not self._can_wait(wait, checker):
                     return

@@ -176,7 +176,7 @@ def _residue(job: Job, stopping: TaskStopping, *, settling: bool) -> list[Residu
     if ledger := job.state.ledger:
         pending = {intent for intent, _ in to_undo(job)} if settling and stopping.undo else ()
         residue = ledger.residue(completed=stopping.status == "completed", to_undo=pending)
-    residue += [listed for _, listed in job.leftovers]
+    residue += [*job.state.left_elsewhere, *(listed for _, listed in job.leftovers)]
     if job.premises is not None and not settling:
         residue += job.premises.files_left()
     return residue

@@ -9,7 +9,7 @@ import msgspec
 from heeler.actors.errors import JournalError
 from heeler.actors.job import Job
 from heeler.actors.journal import Journal
-from heeler.actors.lease import is_gone, new_owner
+from heeler.actors.lease import Lease
 from heeler.actors.locks import Locks
 from heeler.actors.stops import CANCELLED, LEASE_LOST
 from heeler.actors.store import SharedStore
@@ -29,37 +29,11 @@ class Household(msgspec.Struct, frozen=True):
     journal: Journal
     jobs: Mapping[str, Job]
     locks: Locks
-    lease: "Lease | None"
+    lease: Lease | None
     adopt_orphans: Callable[[SharedStore], Awaitable[None]]
     retain: float | None
     names: Callable[[], Collection[str]]
     """Of its agents and tools, whose tasks it prunes."""
-
-
-class Lease:
-    """Outlasts the steward, so that its crash costs no task its owner."""
-
-    def __init__(self, store: SharedStore, journal: Journal, seconds: float) -> None:
-        self.store = store
-        self.seconds = seconds
-        self._now = journal.now
-        self._owner = new_owner(journal.owner)
-
-    async def renew(self) -> bool:
-        """False if there was no lease to renew: it is new, or another runtime has ended it."""
-        expires_at = self._now() + self.seconds
-        return await self.store.renew(msgspec.structs.replace(self._owner, expires_at=expires_at))
-
-    async def dismiss_the_gone(self) -> None:
-        for owner in await self.store.owners():
-            if owner.id != self._owner.id and is_gone(owner, self._now()):
-                await self.store.dismiss(owner, unless_renewed=True)
-
-    async def give_up(self) -> None:
-        try:
-            await self.store.dismiss(self._owner, unless_renewed=False)
-        except JournalError as error:
-            logger.error("The lease could not be given up, and has to run out: %s", error)
 
 
 class Steward(Actor):
@@ -99,6 +73,7 @@ class Steward(Actor):
 
     async def _look(self, lease: Lease) -> None:
         await lease.dismiss_the_gone()
+        await lease.disclaim_doubted(self._household.jobs)
         await self._household.adopt_orphans(lease.store)
         if self._household.jobs:
             for task_id in await lease.store.cancels():

@@ -131,6 +131,9 @@ class SharedStore(Store, Protocol):
     async def dismiss(self, owner: Owner, *, unless_renewed: bool) -> None:
         """End a lease, which frees its locks and puts its tasks up for adoption."""
 
+    async def disclaim(self, task_id: str, owner: str, *, cancel: bool) -> None:
+        """Put a task up for adoption, if it is this owner's."""
+
     async def orphans(self, agents: Collection[str], tools: Collection[str]) -> list[str]:
         """The tasks of these agents, and the single calls of these tools, that need adoption."""
 

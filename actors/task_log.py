@@ -161,6 +161,7 @@ class TaskLog:
         if self._claiming:
             # The submitter hears that the task was refused, so it must never appear later.
             self.refusal = error
+            self._journal.doubted[self.task_id] = not self.stored
         waiters, self._waiters = self._waiters, []
         for _, done in waiters:
             if not done.done():

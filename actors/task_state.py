@@ -48,6 +48,7 @@ class TaskState:
         "conversation",
         "ended",
         "ledger",
+        "left_elsewhere",
         "model_failure",
         "model_faults",
         "open_calls",
@@ -85,6 +86,8 @@ class TaskState:
         """Why a tool wants the task started again."""
         self.strikes: dict[str, int] = {}
         """By tool: how often in a row the host has died during its call."""
+        self.left_elsewhere: tuple[Residue, ...] = ()
+        """What would not stop under earlier owners."""
         self.stopping: events.TaskStopping | None = None
         self.ended: events.TaskEnded | None = None
         self.records: list[CallRecord] = []
@@ -168,6 +171,8 @@ class TaskState:
         if event.effect in _IN_LEDGER:
             self.ledger = self.ledger or Ledger()
             self.ledger.note_start(event)
+            if self._settled and event.serves is None:
+                self._settled.pop(event.key, None)  # that was about its earlier tries
 
     def _try_failed(self, event: events.TryFailed) -> None:
         call = self.open_calls[event.call_id]
@@ -216,6 +221,7 @@ class TaskState:
 
     def _task_suspended(self, event: events.TaskSuspended) -> None:
         self._suspended = True
+        self.left_elsewhere += event.left
 
     def _task_resumed(self, event: events.TaskResumed) -> None:
         if not self._suspended:
@@ -226,6 +232,8 @@ class TaskState:
             self._deaths += 1
         self._suspended = self._asking_model = False
         for call in self.open_calls.values():
+            if call.in_flight and self.ledger is not None and call.started.effect in _IN_LEDGER:
+                self.ledger.note_cut_off(call.started, event.at)
             call.in_flight = False
 
     def _task_stopping(self, event: events.TaskStopping) -> None:

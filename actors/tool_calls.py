@@ -44,7 +44,10 @@ class ToolCalls:
         for reading, pairs in groupby(runnable, lambda pair: pair[1].tool.effect == "read"):
             group = list(pairs)
             if reading and len(group) > 1:
-                await asyncio.gather(*(scope.spawn(self._make(*pair)) for pair in group))
+                reads = [asyncio.Task(self._make(*pair), loop=self._job.loop) for pair in group]
+                for read in reads:
+                    scope.adopt(read)  # not spawned: its errors are for this task to deal with
+                await asyncio.gather(*reads)
             else:
                 for pair in group:
                     await self._make(*pair)

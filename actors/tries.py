@@ -23,6 +23,9 @@ from heeler.supervisors.timing import Alarm, Timers
 
 _NO_TICKET = Ticket("", "", 0, None, "")
 _NOT_THE_TOOLS_DOING = ("executor", "keeper", "lock")
+_LEASE_LAPSED = Failure(
+    "lease_lost", "runtime", "Not run: the runtime's lease ran out.", fault=True
+)
 
 
 def circuit_open(tool: BaseTool) -> Failure:
@@ -41,6 +44,8 @@ class Invoke(msgspec.Struct, frozen=True):
     horizon_layer: str
     grace: float
     stop_by: Callable[[float], float]
+    still_ours: Callable[[], bool] | None
+    """Asked just before a try that changes things starts."""
     ticket: Ticket | None
     """None, like `premises`, for a tool that takes no `Context`."""
     premises: Premises | None
@@ -156,6 +161,8 @@ class Try:
         now = self.clock()
         if now >= self.due:
             self.interrupt(self.timeout())
+        elif self.invoke.still_ours is not None and not self.invoke.still_ours():
+            self.interrupt(_LEASE_LAPSED)
         if self._sweeper is not None:
             return False
         if now + self.tool.timeout < self.due:

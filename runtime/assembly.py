@@ -10,10 +10,11 @@ from heeler.actors.breaker import Breaker, Circuit
 from heeler.actors.budget import Pace
 from heeler.actors.job import Facilities
 from heeler.actors.journal import Journal
+from heeler.actors.lease import Lease
 from heeler.actors.locks import Locks
 from heeler.actors.model_calls import Line
 from heeler.actors.planner import Brief
-from heeler.actors.steward import Household, Lease
+from heeler.actors.steward import Household
 from heeler.actors.store import SharedStore
 from heeler.actors.text import clean
 from heeler.actors.toolbox import Toolbox
@@ -55,7 +56,7 @@ async def assemble(plan: "Runtime", stack: AsyncExitStack) -> tuple[Tree, Roster
         now=journal.now,
         locks=locks,
         http=tree.http,
-        can_suspend=lease is not None,
+        lease=lease,
         start_actor=tree.start_actor,
         tree_stands=tree.stands,
         blame=tree.blame,

@@ -76,7 +76,7 @@ class Scope:
         self._loop = loop
         self._on_error: Callable[[BaseException], object] | None = on_error
         # Made on first use: most scopes stay empty, and there can be 100,000 of them.
-        self._tasks: set[asyncio.Task[Any]] | None = None
+        self._tasks: dict[asyncio.Task[Any], None] | None = None  # in order of their start
         self._members: dict[asyncio.Future[Any], Stoppable] | None = None
         self._timers: set[asyncio.TimerHandle] | None = None
         self.lead: asyncio.Task[Any] | None = None
@@ -122,8 +122,8 @@ class Scope:
             self._register(task, self.disown)
 
     def disown(self, task: asyncio.Task[Any] | None) -> None:
-        if self._tasks:
-            self._tasks.discard(task)
+        if self._tasks and task is not None:
+            self._tasks.pop(task, None)
 
     def hold(self, member: Stoppable) -> None:
         """Own a process or thread until it ends or is released."""
@@ -237,8 +237,8 @@ class Scope:
         self, task: asyncio.Task[Any], on_done: Callable[[asyncio.Task[Any]], None]
     ) -> None:
         if self._tasks is None:
-            self._tasks = set()
-        self._tasks.add(task)
+            self._tasks = {}
+        self._tasks[task] = None
         task.add_done_callback(on_done)
 
     def _member_ended(self, ended: asyncio.Future[Any]) -> None:

@@ -9,6 +9,7 @@ import uvloop
 from hypothesis import settings
 
 from tests.support.model_server import ModelServer
+from tests.support.postgres import running_postgres
 
 # Otherwise looptime's plugin makes a loop for the first plain test, and nobody closes it.
 asyncio.set_event_loop(None)
@@ -44,6 +45,23 @@ def pids(tmp_path):
 def run(request):
     """Runs a coroutine on each kind of loop."""
     return asyncio.run if request.param == "asyncio" else uvloop.run
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with running_postgres() as url:
+        yield url
+
+
+@pytest.fixture
+def path(tmp_path):
+    """For a journal."""
+    return tmp_path / "new folder?" / "journal.db"
+
+
+@pytest.fixture(params=["sqlite", "memory"])
+def where(request, path):
+    return path if request.param == "sqlite" else ":memory:"
 
 
 @pytest.fixture

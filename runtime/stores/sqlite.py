@@ -109,6 +109,10 @@ class SQLiteStore(SQLiteFile):
         delete = "DELETE FROM owners WHERE id = ? AND (expires_at = ? OR NOT ?)"
         await self._write(delete, (owner.id, owner.expires_at, unless_renewed))
 
+    async def disclaim(self, task_id: str, owner: str, *, cancel: bool) -> None:
+        update = "UPDATE unsettled SET needs = 'adoption', owner = NULL, cancel = cancel OR ?"
+        await self._write(f"{update} WHERE task_id = ? AND owner = ?", (cancel, task_id, owner))
+
     async def orphans(self, agents: Collection[str], tools: Collection[str]) -> list[str]:
         tasks, calls = _ORPHANS.format(0, _marks(agents)), _ORPHANS.format(1, _marks(tools))
         return await self._column(f"{tasks} UNION ALL {calls}", *agents, *tools)

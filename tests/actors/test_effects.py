@@ -10,26 +10,10 @@ from heeler import Context, Reject, Retry, tool
 from heeler.testing import Call
 from tests.support.agents import call_once, echo, play, started, told
 from tests.support.puppet import defy
-from tests.support.waiting import first, forever
+from tests.support.shop import HANG, shop
+from tests.support.waiting import first
 
 pytestmark = pytest.mark.looptime
-
-HANG = object()
-
-
-def shop(effect, *behaviours, **options):
-    """A tool that acts out one behaviour a try, and the keys that it was given."""
-    keys, script = [], list(behaviours)
-
-    @tool(effect=effect, timeout=1, **options)
-    async def order(ctx: Context, units: int = 1):
-        keys.append(ctx.key)
-        behaviour = script.pop(0) if script else "ordered"
-        if isinstance(behaviour, Exception):
-            raise behaviour
-        return await forever() if behaviour is HANG else behaviour
-
-    return order, keys
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,7 @@ def after(seconds, turn):
 async def test_a_timeout_reaches_the_model_as_an_error_and_is_on_record():
     result = await call_once(sleeper(timeout=5), {"seconds": 99})
     [call], shown = result.calls, told(result)
-    assert (shown["code"], shown["stage"], shown["retryable"]) == ("timeout", "tool", True)
+    assert (shown["code"], shown["stage"], shown["retryable"]) == ("timeout", "tool", False)
     assert "limit of 5 s" in shown["message"]
     assert (call.tool, call.status, call.elapsed_ms) == ("sleep", "timed_out", 5000)
     assert call.call_id.startswith(result.task_id)

@@ -15,17 +15,10 @@ import pytest
 from aiohttp import web
 
 from heeler import Runtime, tool
-from tests.support.postgres import running_postgres
 from tests.support.waiting import PATIENCE
 
 SIZE = 4
 TIMEOUTS = 500
-
-
-@pytest.fixture(scope="module")
-def postgres():
-    with running_postgres() as url:
-        yield url
 
 
 async def aiohttp_client(stack, url):

@@ -1,8 +1,7 @@
 import asyncio
 import os
-import sqlite3
 import stat
-from contextlib import aclosing, closing
+from contextlib import aclosing
 
 import pytest
 
@@ -13,24 +12,10 @@ from heeler.stores.memory import MemoryStore
 from heeler.stores.sqlite import SQLiteStore
 from heeler.testing import Call
 from tests.support.agents import echo, events_of, kinds, scripted
+from tests.support.journals import sql
 from tests.support.waiting import first, forever
 
 AGENT = scripted([echo])
-
-
-@pytest.fixture
-def path(tmp_path):
-    return tmp_path / "new folder?" / "journal.db"
-
-
-@pytest.fixture(params=["sqlite", "memory"])
-def where(request, path):
-    return path if request.param == "sqlite" else ":memory:"
-
-
-def sql(path, statement):
-    with closing(sqlite3.connect(path, isolation_level=None)) as connection:
-        return connection.execute(statement).fetchall()
 
 
 def entry(task_id, first, last, lines, status="running"):

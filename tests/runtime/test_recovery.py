@@ -1,0 +1,283 @@
+"""Tasks pass from one runtime to the next: after an exit, a kill, or a freeze."""
+
+import asyncio
+import shutil
+import signal
+import time
+from collections import Counter
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+from heeler import Context, Runtime, Suspended, tool
+from heeler.testing import Call
+from tests.support.agents import echo, events_of, kinds, scripted
+from tests.support.hosts import host, output_of
+from tests.support.journals import findings, sql
+from tests.support.shop import HANG, Acts
+from tests.support.waiting import PATIENCE, first, forever, until
+
+
+async def suspended(path, agent, when):
+    """The id of a task whose runtime was left once `when()` came true."""
+    async with Runtime([agent], store=path, drain=0) as runtime:
+        task = await runtime.submit(agent, "go")
+        await until(when)
+    return task.id
+
+
+async def resumed(path, agent, task_id):
+    async with Runtime([agent], store=path) as runtime:
+        task = await runtime.task(task_id)
+        return await task.result(), await events_of(task)
+
+
+async def test_leaving_suspends_and_the_next_runtime_goes_on_with_the_same_key(path):
+    mail, order, undo = Acts(), Acts(HANG), Acts()
+    tools = [mail.tool("write", "mail", undo=undo), order.tool("keyed", timeout=PATIENCE)]
+    agent = scripted([Call("mail"), Call("order"), echo], tools, attempts=1)
+    result, events = await resumed(path, agent, await suspended(path, agent, lambda: len(order)))
+    assert (result.status, result.output, result.residue) == ("completed", "ordered", [])
+    assert (len(mail), len(undo), order.keys) == (1, 0, [result.calls[1].key] * 2)
+    versions = {event.kind: event.version for event in events}
+    assert (versions["task_suspended"], versions["task_resumed"]) == (1, 2)
+
+
+async def test_a_write_that_was_cut_off_is_not_made_again(path):
+    order = Acts(HANG)
+    agent = scripted(
+        [Call("order"), Call("order"), "done"], [order.tool("write", timeout=PATIENCE)]
+    )
+    result, _ = await resumed(path, agent, await suspended(path, agent, lambda: len(order)))
+    assert [call.error.code for call in result.calls] == ["interrupted", "unsettled_effect"]
+    assert (result.status, len(order)) == ("needs_review", 1)
+
+
+async def test_a_drain_lets_the_running_call_finish_and_starts_no_other(path):
+    running, finish, second = asyncio.Event(), asyncio.Event(), Acts()
+
+    @tool(effect="write")
+    async def slow(ctx: Context):
+        running.set()
+        await finish.wait()
+        ctx.state["file"] = str(ctx.tmp / "draft")
+        (ctx.tmp / "draft").write_text("kept")
+
+    @tool(effect="read")
+    async def look(ctx: Context):
+        return Path(ctx.state["file"]).read_text()
+
+    script = [[Call("slow"), Call("order")], Call("look"), echo]
+    agent = scripted(script, [slow, look, second.tool("write")])
+    async with Runtime([agent], store=path, drain=PATIENCE) as runtime:
+        task = await runtime.submit(agent, "go")
+        waiter = asyncio.create_task(task.result())
+        await running.wait()
+        asyncio.get_running_loop().call_soon(finish.set)
+    with pytest.raises(Suspended, match=task.id):
+        await waiter
+    assert len(second) == 0
+    result, _ = await resumed(path, agent, task.id)
+    assert ([call.attempts for call in result.calls], result.output) == ([1, 1, 1], "kept")
+    assert await findings(path) == []
+
+
+async def test_undos_go_on_in_the_next_runtime(path):
+    undo = Acts("taken back", HANG)
+    order = Acts("a", "b").tool("keyed", timeout=PATIENCE, undo=undo)
+    agent = scripted([Call("order"), Call("order")], [order])
+    result, _ = await resumed(path, agent, await suspended(path, agent, lambda: len(undo) == 2))
+    assert [call.value for call in undo.calls] == ["b", "a", "a"]
+    assert undo.keys[1] == undo.keys[2]
+    assert (result.status, result.residue) == ("failed", [])
+
+
+async def test_a_live_runtime_adopts_but_only_the_tasks_of_its_own_agents(path):
+    order = Acts(HANG)
+    agent = scripted([Call("order"), echo], [order.tool("keyed", timeout=PATIENCE)])
+    async with Runtime([scripted([]).replace(name="other")], store=path) as bystander:
+        task_id = await suspended(path, agent, lambda: len(order))
+        with pytest.raises(Suspended):
+            await (await bystander.task(task_id)).cancel()
+        async with Runtime([agent], store=path):
+            result = await (await bystander.task(task_id)).result()
+    assert (result.status, len(order)) == ("cancelled", 1)
+
+
+async def test_a_task_whose_deadline_passed_while_nothing_ran_it_says_so(path, monkeypatch):
+    order, undo = Acts(), Acts()
+    agent = scripted([Call("order"), lambda _: forever()], [order.tool("keyed", undo=undo)])
+    task_id = await suspended(path, agent, lambda: len(order))
+
+    monkeypatch.setattr("heeler.actors.journal.wall_clock_of", lambda _: lambda: time.time() + 3600)
+    result, _ = await resumed(path, agent, task_id)
+    assert (result.status, len(undo)) == ("deadline_exhausted", 1)
+    assert result.stop.late_cause == "no runtime was running it"
+
+
+async def test_a_keyed_single_call_is_resumed_for_a_caller_that_asks_again(path):
+    acts = Acts(HANG)
+    order = acts.tool("keyed", timeout=PATIENCE)
+    async with Runtime(store=path, drain=0) as runtime:
+        caller = asyncio.create_task(runtime.call(order, key="k"))
+        await until(lambda: len(acts))
+    with pytest.raises(Suspended):
+        await caller
+    async with Runtime(store=path) as runtime:
+        call = await runtime.call(order, key="k")
+    assert (call.value, acts.keys) == ("ordered", [call.key] * 2)
+
+
+@pytest.mark.parametrize(
+    ("changes", "why"),
+    [
+        ({"description": "Only a comment has changed.", "timeout": 5}, None),
+        ({"name": "purchase"}, "order is gone"),
+        ({"effect": "read"}, "order is no longer a 'keyed' tool"),
+    ],
+)
+async def test_e10_a_changed_tool(path, changes, why):
+    order = Acts(HANG)
+    before = scripted([Call("order"), echo], [order.tool("keyed", timeout=PATIENCE)])
+    after = before.replace(tools=[order.tool(**{"effect": "keyed"} | changes)])
+    result, _ = await resumed(path, after, await suspended(path, before, lambda: len(order)))
+    if why is None:
+        assert result.status == "completed"
+    else:
+        assert (result.status, result.stop.reason, len(order)) == ("failed", "tool_changed", 1)
+        assert why in result.stop.message
+        assert [left.kind for left in result.residue] == ["unknown_effect"]
+
+
+WORKER = """
+    import sqlite3
+
+    @tool(effect="write")
+    async def order(ctx: Context):
+        with open("orders", "a") as orders:
+            print(ctx.task_id, file=orders)
+
+    async def main():
+        agent = scripted([Call("order"), "done"], [order])
+        async with Runtime([agent], store=sys.argv[1], max_tasks=50):
+            journal = sqlite3.connect(sys.argv[1])
+            await until(lambda: not journal.execute("SELECT 1 FROM unsettled").fetchall())
+            journal.close()
+
+    asyncio.run(main())
+"""
+
+
+async def test_e8_two_processes_share_1000_pending_tasks_and_each_runs_once(path, tmp_path):
+    agent = scripted([lambda _: forever()], [Acts().tool("write")])
+    async with Runtime([agent], store=path, drain=0) as runtime:
+        tasks = await asyncio.gather(*(runtime.submit(agent, "go") for _ in range(1000)))
+    with ExitStack() as stack:
+        workers = [stack.enter_context(host(tmp_path, WORKER, str(path))) for _ in range(2)]
+        assert [worker.communicate() for worker in workers] == [("", "")] * 2
+    assert Counter((tmp_path / "orders").read_text().split()) == {task.id: 1 for task in tasks}
+    assert sql(path, "SELECT DISTINCT status FROM tasks") == [("completed",)]
+
+
+FATAL = """
+    @tool(effect="read")
+    async def fatal(dies: bool):
+        if dies:
+            os.kill(os.getpid(), signal.SIGKILL)
+        await asyncio.sleep(0.2)
+
+    def model(request):
+        prompt, *rest = request.messages
+        return "done" if rest else Call("fatal", {"dies": prompt.content})
+
+    async def main():
+        async with Runtime([scripted(model, [fatal])], store="journal.db") as runtime:
+            tasks = [runtime.submit("test", dies, key=dies) for dies in ("false", "true")]
+            results = [await task.result() for task in await asyncio.gather(*tasks)]
+        print(*(f"{it.status}: {it.stop.message}" for it in results), sep="\\n")
+
+    asyncio.run(main())
+"""
+
+
+def test_e9_a_tool_that_kills_its_host_is_parked_and_its_neighbour_is_not(tmp_path):
+    for deaths in range(9):  # noqa: B007
+        with host(tmp_path, FATAL) as process:
+            said, _ = process.communicate()
+        if process.returncode != -signal.SIGKILL:
+            break
+    assert 4 <= deaths <= 5
+    assert said.splitlines() == [
+        "completed: The model answered.",
+        "needs_review: Its host has died 4 times in a row during a call to fatal.",
+    ]
+
+
+async def test_an_owner_that_has_lost_its_lease_can_write_nothing_more(path):
+    answer, order = asyncio.Event(), Acts()
+
+    async def slow(_):
+        await answer.wait()
+        return Call("order")
+
+    tools = [order.tool("write")]
+    async with Runtime([scripted([slow], tools)], store=path, lease=999) as former:
+        await former.tree.remove_child("steward")  # so it hears nothing, as if it were frozen
+        task = await former.submit("test", "go")
+        await first(task, "model_started")
+        sql(path, "UPDATE owners SET expires_at = 0")
+        result, events = await resumed(path, scripted([Call("order"), echo], tools), task.id)
+        answer.set()
+        assert await task.result() == result
+        assert await events_of(task) == events
+    assert (len(order), kinds(events).count("task_ended")) == (1, 1)
+
+
+async def test_a_damaged_log_is_reported_and_holds_up_no_other_task(path, caplog):
+    order = Acts(HANG, HANG)
+    agent = scripted([Call("order"), echo], [order.tool("keyed", timeout=PATIENCE)])
+    async with Runtime([agent], store=path, drain=0) as runtime:
+        damaged, whole = [await runtime.submit(agent, "go") for _ in range(2)]
+        await until(lambda: len(order) == 2)
+    sql(path, "UPDATE events SET lines = x'00' WHERE task_id = ? AND first_seq = 1", damaged.id)
+    before = sql(path, "SELECT * FROM events WHERE task_id = ?", damaged.id)
+    assert (await resumed(path, agent, whole.id))[0].status == "completed"
+    assert f"Task {damaged.id} cannot be resumed" in caplog.text
+    assert sql(path, "SELECT * FROM events WHERE task_id = ?", damaged.id) == before
+
+
+def test_a_script_that_just_ends_leaves_its_task_for_the_next(tmp_path):
+    code = """
+        resuming = sys.argv[1] == "second"
+        runtime = SyncRuntime([scripted(["done" if resuming else lambda _: forever()])], drain=0)
+        task = runtime.submit("test", "go", key="k")
+        if resuming:
+            print(task.result().output, [it.kind for it in task.events()].count("task_suspended"))
+    """
+    assert [output_of(tmp_path, code, turn) for turn in ("first", "second")] == ["", "done 1\n"]
+
+
+async def test_a_journal_of_format_1_opens_whole(tmp_path):
+    path = shutil.copy(Path(__file__).with_name("journals") / "format-1.db", tmp_path)
+    logs, untouched = sql(path, "SELECT * FROM events"), Path(path).read_bytes()
+    assert await findings(path) == []
+    assert Path(path).read_bytes() == untouched
+    ids = dict(sql(path, "SELECT agent, id FROM tasks"))
+    agent = scripted(["again"]).replace(name="killed")
+    async with Runtime([agent], store=path) as runtime:
+        tasks = {name: await runtime.task(task_id) for name, task_id in ids.items()}
+        assert (await tasks.pop("killed").next_events(0))[0].prompt == "go"
+        results = {name: await task.result() for name, task in tasks.items()}
+        assert {name: (it.status, len(it.residue)) for name, it in results.items()} == {
+            "done": ("completed", 0),
+            "stock": ("completed", 0),
+            "review": ("needs_review", 1),
+            "fails": ("failed", 1),
+        }
+        assert sql(path, "SELECT * FROM events") == logs
+        resolved = await tasks["review"].resolve(outcome="done")
+        assert (resolved.residue, resolved.calls[-1].outcome) == ([], "done")
+        assert (await runtime.run(agent, "go", key="k")).output == "again"
+    assert sql(path, "PRAGMA user_version") == [(2,)]
+    assert sql(path, "SELECT task_id, needs FROM unsettled") == [(ids["fails"], "person")]
