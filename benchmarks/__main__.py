@@ -6,6 +6,7 @@ import json
 import os
 import platform
 import sys
+import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
@@ -13,9 +14,16 @@ from benchmarks.actors import has_erlang
 from benchmarks.harness import Comparison, Zeroes
 
 
-def tasks(title, durable, at_once, floor=None):
+def tasks(title, durable, at_once, floor=None, effect="read"):
     peers = {"LangGraph": ("tasks", "langgraph", durable, at_once)}
-    return Comparison(title, "tasks/s", ("tasks", "heeler", durable, at_once), peers, floor)
+    return Comparison(title, "tasks/s", ("tasks", "heeler", durable, at_once, effect), peers, floor)
+
+
+def recovery(unfinished):
+    """The peer is Heeler itself, on a file with fewer finished tasks."""
+    title = f"Recovering {unfinished:,} tasks beside 100,000 finished ones"
+    large, small = (("recovery", "milliseconds", unfinished, it) for it in (100_000, 1_000))
+    return Comparison(title, "ms", large, {"beside 1,000:": small}, 0.67, less_is_better=True)
 
 
 def importing(title, statement):
@@ -51,9 +59,11 @@ SUITES = {
     "tasks": [
         tasks("In memory, 100 at once", False, 100, floor=8),
         tasks("Durable, 100 at once", True, 100, floor=20),
+        tasks("Durable, three `keyed` calls, 100 at once", True, 100, floor=20, effect="keyed"),
         tasks("In memory, one at a time", False, 1),
         tasks("Durable, one at a time", True, 1),
     ],
+    "recovery": [recovery(100), recovery(1_000), recovery(10_000)],
     "imports": [
         importing("`import heeler`", "import heeler"),
         importing("`from heeler import *`", "from heeler import *"),
@@ -92,9 +102,10 @@ def main():
     print(f"{setting}. Medians of {options.rounds}.\n")
     print("| Measure | Heeler | Peer | Advantage | Floor |\n|---|---|---|---|---|")
     comparisons = [each for suite in options.only for each in SUITES[suite]]
-    for comparison in comparisons:
-        comparison.measure(options.rounds)
-        print(comparison.row(), flush=True)
+    with tempfile.TemporaryDirectory() as os.environ["BENCHMARK_SCRATCH"]:
+        for comparison in comparisons:
+            comparison.measure(options.rounds)
+            print(comparison.row(), flush=True)
 
     samples = {f"{each.title}, {each.unit}": each.samples for each in comparisons}
     options.json.parent.mkdir(exist_ok=True)

@@ -24,16 +24,25 @@ def _check_stored(path, query, expected):
         raise AssertionError(f"{stored} of {expected} tasks are stored, in mode {mode}")
 
 
-async def heeler(durable, at_once):
-    from heeler import Agent, Runtime, tool
+def heeler_agent(effect):
+    from heeler import Agent, Context, tool
     from heeler.testing import Call, ScriptedModel
 
-    @tool(effect="read")
-    async def noop(n: int) -> int:
+    async def read(n: int) -> int:
         return n
 
+    async def keyed(ctx: Context, n: int) -> int:
+        return ctx.key and n
+
+    noop = tool(effect=effect, name="noop")(read if effect == "read" else keyed)
     script = [*(Call("noop", {"n": n}) for n in (1, 2, 3)), "done"]
-    agent = Agent("bench", model=ScriptedModel(script), tools=[noop])
+    return Agent("bench", model=ScriptedModel(script), tools=[noop])
+
+
+async def heeler(durable, at_once, effect):
+    from heeler import Runtime
+
+    agent = heeler_agent(effect)
 
     async def run_task():
         result = await runtime.run(agent, "go")

@@ -47,9 +47,10 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 @app.command()
 def demo() -> None:
     """Watch a hung tool be killed, and an order not be placed twice. No key is needed."""
-    from heeler.cli.demo import run_demo
+    from heeler.cli.demo_kill import show_kill
+    from heeler.cli.demo_order import show_order
 
-    if not _carry_out(run_demo(_console())):
+    if not all(_carry_out(part(_console())) for part in (show_kill, show_order)):
         raise typer.Exit(1)
 
 
@@ -128,10 +129,11 @@ def show(
         status = result.status if result else "running"
         _print_json({"id": task_id, "status": status, "result": result, "events": events})
         return
-    console, timeline = _console(), Timeline(details=True)
+    console = _console()
+    timeline = Timeline(console, details=True)
     console.print(f"Task {task_id}")
     for event in events:
-        console.print(*timeline.lines(event), sep="\n")
+        timeline.show(event)
     if result is None:
         console.print("No final state is stored: the task is running, or waits to be resumed.")
         return
@@ -192,7 +194,8 @@ async def _run_task(
     *,
     quiet: bool,
 ) -> Result:
-    console, timeline = _console(stderr=True, quiet=quiet), Timeline()
+    console = _console(stderr=True, quiet=quiet)
+    timeline = Timeline(console)
     limits = None if deadline is None else Limits(deadline=deadline)
     [agent] = runtime.agents
     async with runtime:
@@ -210,7 +213,7 @@ async def _run_task(
                 asyncio.get_running_loop().add_signal_handler(number, on_signal)
         console.print(f"Task {task.id}")
         async for event in task.events():
-            console.print(*timeline.lines(event), sep="\n")
+            timeline.show(event)
         result = await task.result()
     for line in residue_lines(result):
         console.print(line)

@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING
 
 import msgspec
+from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
@@ -49,23 +50,24 @@ def _status(status: str) -> Text:
 
 
 class Timeline:
-    """Turns one task's events into lines, each with the time since submission."""
+    """Prints one task's events, each with the time since submission."""
 
-    def __init__(self, *, details: bool = False) -> None:
+    def __init__(self, console: Console, *, details: bool = False) -> None:
+        self._print = console.print
         self._details = details
         self._began: float | None = None
 
-    def lines(self, event: Event) -> Iterator[Text]:
+    def show(self, event: Event) -> None:
         if self._began is None:
             self._began = event.at
         if isinstance(event, events.TryFailed):
             return  # the retry or the record that follows says it better
         who, *what = _describe(event)
         stamp = f"{event.at - self._began:8.3f}s  "
-        yield Text.assemble((stamp, "dim"), (f"{who:<6}", "bold"), *what)
+        self._print(Text.assemble((stamp, "dim"), (f"{who:<6}", "bold"), *what))
         if self._details and isinstance(event, events.CallEnded):
             for line in (event.record.printed + event.record.trace).splitlines():
-                yield Text(f"{'':17}| {harmless(line)}", "dim")
+                self._print(Text(f"{'':17}| {harmless(line)}", "dim"))
 
 
 def _describe(event: Event) -> Sequence[str | Text]:

@@ -162,6 +162,7 @@ def test_the_demo_kills_a_real_tree_and_says_that_its_model_is_scripted(cli):
     assert ran.returncode == 0, ran.stdout + ran.stderr
     assert "model here is scripted" in ran.stdout
     assert ran.stdout.count("is gone") == 2
+    assert "the shop has 1 order" in ran.stdout
 
 
 def test_importing_heeler_loads_nothing_heavy():

@@ -1,4 +1,4 @@
-"""`heeler demo`: a real hang, a real kill, and a check that nothing survived."""
+"""The first part of `heeler demo`: a real hang, a real kill, and a check that nothing survived."""
 
 import tempfile
 import time
@@ -23,7 +23,7 @@ and then hangs. Its limit is {limit:g} s.
 """
 
 
-async def run_demo(console: Console) -> bool:
+async def show_kill(console: Console) -> bool:
     """Returns whether all went as it should."""
     console.print(_INTRODUCTION.format(limit=convert.timeout))
     with tempfile.TemporaryDirectory(prefix="heeler-") as folder:
@@ -35,9 +35,9 @@ async def run_demo(console: Console) -> bool:
         agent = Agent("reader", model=ScriptedModel(script), tools=[convert])
         async with Runtime([agent], store=Path(folder, "journal.db")) as runtime:
             task = await runtime.submit(agent, "What does the report say?")
-            timeline, survivors, started = Timeline(), None, time.time()
+            timeline, survivors, started = Timeline(console), None, time.time()
             async for event in task.events():
-                console.print(*timeline.lines(event), sep="\n")
+                timeline.show(event)
                 if isinstance(event, CallStarted):
                     started = event.at
                 elif isinstance(event, CallRetrying):
