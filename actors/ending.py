@@ -47,7 +47,7 @@ async def end_task(
 
 def _settle(job: Job, stopping: TaskStopping) -> None:
     job.decided = True
-    if effects := job.state.ledger is not None and has_effects_to_settle(job, stopping):
+    if effects := has_effects_to_settle(job, stopping):
         job.record(stopping)
         job.log.hurry()
     busy = effects or job.owed_hooks or (job.premises and job.premises.files_left())

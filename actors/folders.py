@@ -21,7 +21,7 @@ def folder_of(state: TaskState, attempt: int) -> str:
 
 def existing_folders(state: TaskState, *, last_attempt: int) -> list[str]:
     folders = (folder_of(state, attempt) for attempt in range(1, last_attempt + 1))
-    return [folder for folder in folders if os.path.lexists(folder)]
+    return [folder for folder in folders if os.access(folder, os.F_OK, follow_symlinks=False)]
 
 
 def remove_folders(folders: list[str]) -> None:

@@ -134,6 +134,8 @@ def to_undo(job: Job) -> Iterator[tuple[Intent, Station]]:
 
 
 def has_effects_to_settle(job: Job, stopping: TaskStopping) -> bool:
+    if job.state.ledger is None or (job.state.ledger.all_heard and not stopping.undo):
+        return False
     return any(to_check(job)) or (stopping.undo and any(to_undo(job)))
 
 
@@ -160,9 +162,7 @@ def write_final_state(job: Job, stopping: TaskStopping, *, settling: bool) -> No
 
 
 def _hands_on(job: Job, stopping: TaskStopping) -> bool:
-    if job.state.ledger is None or not job.facilities.can_suspend:
-        return False
-    return has_effects_to_settle(job, stopping)
+    return job.facilities.can_suspend and has_effects_to_settle(job, stopping)
 
 
 def _standing(job: Job) -> Iterator[tuple[Intent, Station]]:

@@ -250,6 +250,7 @@ class Try:
         self._alarm.close()
         if self._context is not None:
             self._context._fence()
+            self._context = None  # a cycle that would wait for the collector
         if slot := self._slot:
             if leftovers:  # what is still running still counts against `concurrency`
                 ended = asyncio.gather(*(left.ended for left in leftovers), return_exceptions=True)

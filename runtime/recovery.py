@@ -3,11 +3,11 @@
 import asyncio
 import logging
 import random
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from functools import partial
 
 from heeler.actors.errors import JournalError, UnknownTask
-from heeler.actors.events import TaskResumed, TaskStopping
+from heeler.actors.events import Event, TaskResumed, TaskStopping
 from heeler.actors.job import PARK_AFTER, Job
 from heeler.actors.limits import Limits
 from heeler.actors.planner import Brief, Planner
@@ -24,6 +24,7 @@ logger = logging.getLogger("heeler")
 
 _CALLER_GONE = Ending("cancelled", "recovery", "caller_gone", "The caller went with its runtime.")
 _SKIP_DAMAGED_FOR = 60.0
+_AT_ONCE = 200
 
 
 class Recovery:
@@ -46,34 +47,42 @@ class Recovery:
                 return
             random.shuffle(orphans)  # so that runtimes which start together share the work
             cancelled = set(await store.cancels())
-            for task_id in orphans:
-                if roster.leaving or roster.room <= 0:
-                    return
-                if task_id not in roster.jobs:
-                    await self._adopt(store, task_id, cancelled)
+            while orphans and not roster.leaving and (count := min(roster.room, _AT_ONCE)) > 0:
+                some = [task_id for task_id in orphans[-count:] if task_id not in roster.jobs]
+                del orphans[-count:]
+                # Read together and claimed together, they go on sharing their commits.
+                found = await asyncio.gather(*(self._read(store, task_id) for task_id in some))
+                for task_id, stored in zip(some, found, strict=True):
+                    if stored is not None and not roster.leaving and roster.room > 0:
+                        self._adopt(task_id, *stored, cancelled=task_id in cancelled)
 
-    async def _adopt(self, store: SharedStore, task_id: str, cancelled: Collection[str]) -> None:
-        roster = self._roster
-        if self._damaged.get(task_id, 0) > roster.journal.now():
-            return
+    async def _read(
+        self, store: SharedStore, task_id: str
+    ) -> tuple[list[Event], TaskState, Limits] | None:
+        now = self._roster.journal.now
+        if self._damaged.get(task_id, 0) > now():
+            return None
         try:
             events = await read_log(store, task_id)
             state = TaskState.of(events)
-            limits = Limits(**state.submitted.limits)
+            return None if state.finished else (events, state, Limits(**state.submitted.limits))
         except UnknownTask:
-            return  # another runtime has finished it, and pruned it
+            return None  # another runtime has finished it, and pruned it
         except (JournalError, TypeError, ValueError) as error:
             logger.error("Task %s cannot be resumed: %s", task_id, error)
-            self._damaged[task_id] = roster.journal.now() + _SKIP_DAMAGED_FOR
-            return
-        if state.finished or roster.leaving:
-            return
+            self._damaged[task_id] = now() + _SKIP_DAMAGED_FOR
+            return None
+
+    def _adopt(
+        self, task_id: str, events: list[Event], state: TaskState, limits: Limits, cancelled: bool
+    ) -> None:
+        roster = self._roster
         log = TaskLog.continuing(roster.journal, task_id, events)
         job = Job(log, state, limits, self._stations_of(state), roster.facilities)
         roster.jobs[task_id] = job
         job.decided = state.stopping is not None or state.ended is not None
         job.record(TaskResumed(roster.journal.owner))
-        if ending := (CANCELLED if task_id in cancelled else _reason_not_to_go_on(job)):
+        if ending := (CANCELLED if cancelled else _reason_not_to_go_on(job)):
             job.interrupt(ending)
         job.claim(partial(self._start, job))
 

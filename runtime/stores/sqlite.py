@@ -35,20 +35,25 @@ def _marks(values: Collection[object]) -> str:
 
 
 _ROW = _marks(ENTRY_COLUMNS)
+_SHORT_ROW = "(?,?,?,?,?,?" + ",NULL" * (len(ENTRY_COLUMNS) - 6) + ")"
 
 
 class SQLiteStore(SQLiteFile):
     async def append(self, entries: Sequence[Entry]) -> Collection[int]:
+        rows: list[str] = []
         values: list[Any] = []
         for place, entry in enumerate(entries):
+            values += (place, entry.task_id, entry.first_seq, entry.last_seq, entry.version)
+            values.append(entry.lines)
+            if entry.claimant is None and entry.needs == "owner" and entry.ended_at is None:
+                rows.append(_SHORT_ROW)
+                continue
             head = entry.heading
             key = None if head.key is None else _key_name(head.agent, head.user, head.key)
-            values += (place, entry.task_id, entry.first_seq, entry.last_seq, entry.version)
-            values += (entry.lines, entry.status, entry.ended_at, entry.needs, entry.claimant)
+            values += (entry.status, entry.ended_at, entry.needs, entry.claimant)
             values += (head.agent, head.user, head.prompt, head.submitted_at, key, head.is_call)
-        return await self._insert(
-            f"INSERT INTO entries VALUES {','.join([_ROW] * len(entries))}", values
-        )
+            rows.append(_ROW)
+        return await self._insert(f"INSERT INTO entries VALUES {','.join(rows)}", values)
 
     async def read(self, task_id: str, after: int) -> list[bytes]:
         return await self._column(_READ, *(task_id, after) * 2)

@@ -100,9 +100,14 @@ _CLAIM_FAILS = """
             AND NEW.version = (SELECT version FROM tasks WHERE id = NEW.task_id)
     END)
 """
+_REFUSE = "SELECT CASE WHEN note_refusal(NEW.place) THEN RAISE(IGNORE) END"
+_STORE_EVENTS = """
+    INSERT OR REPLACE INTO events VALUES (NEW.task_id, NEW.first_seq, NEW.last_seq, NEW.lines)
+"""
 
 # A batch is one INSERT into this view: atomic without a BEGIN that a cancellation could leave
-# open, and a single trip to the database's thread. None of this is part of the file.
+# open, and a single trip to the database's thread. None of this is part of the file. An entry that
+# changes nothing about its task but the log leaves out the columns after `lines`.
 PREPARE = f"""
 PRAGMA synchronous = FULL;
 PRAGMA fullfsync = ON;
@@ -110,13 +115,18 @@ PRAGMA temp_store = MEMORY;
 CREATE TEMP VIEW entries ({", ".join(ENTRY_COLUMNS)})
 AS SELECT {", ".join("0" * len(ENTRY_COLUMNS))};
 
-CREATE TEMP TRIGGER store_entry INSTEAD OF INSERT ON entries BEGIN
-    SELECT CASE WHEN note_refusal(NEW.place) THEN RAISE(IGNORE) END WHERE CASE
+CREATE TEMP TRIGGER store_events INSTEAD OF INSERT ON entries WHEN NEW.agent IS NULL BEGIN
+    {_REFUSE} WHERE {_IS_STALE};
+    {_STORE_EVENTS};
+END;
+
+CREATE TEMP TRIGGER store_entry INSTEAD OF INSERT ON entries WHEN NEW.agent IS NOT NULL BEGIN
+    {_REFUSE} WHERE CASE
         WHEN NEW.claimant IS NULL THEN {_IS_STALE}
         WHEN NEW.first_seq = 1 THEN {_IS_STALE} OR {_KEY_IS_TAKEN}
         ELSE {_CLAIM_FAILS}
     END;
-    INSERT OR REPLACE INTO events VALUES (NEW.task_id, NEW.first_seq, NEW.last_seq, NEW.lines);
+    {_STORE_EVENTS};
 
     INSERT INTO tasks SELECT
         NEW.task_id, NEW.agent, NEW.user, NEW.prompt,
