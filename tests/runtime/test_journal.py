@@ -107,7 +107,7 @@ async def text(path):
     ("make", "message"),
     [(newer, "format 99"), (foreign, "not a Heeler journal"), (text, "not a database")],
 )
-async def test_a_file_that_is_not_ours_to_read_is_refused_and_left_alone(tmp_path, make, message):
+async def test_e11_a_file_that_is_not_ours_is_refused_and_left_alone(tmp_path, make, message):
     path = tmp_path / "file.db"
     await make(path)
     before = path.read_bytes()
@@ -160,7 +160,7 @@ async def test_runtimes_can_start_together_on_one_file_and_follow_each_others_ta
     await asyncio.gather(*(runtime.__aexit__(None, None, None) for runtime in runtimes))
 
 
-async def test_on_a_full_disk_no_effect_starts_and_the_log_is_whole_once_there_is_room(path):
+async def test_e11_on_a_full_disk_no_effect_starts_and_the_log_is_whole_once_there_is_room(path):
     paid, asked = [], asyncio.Event()
 
     @tool(effect="write")
@@ -188,7 +188,7 @@ async def test_on_a_full_disk_no_effect_starts_and_the_log_is_whole_once_there_i
 
 
 @pytest.mark.looptime
-async def test_a_stalled_store_makes_a_task_late_and_that_is_recorded(monkeypatch):
+async def test_e11_a_stalled_store_makes_a_task_late_and_that_is_recorded(monkeypatch):
     class SlowStore(MemoryStore):
         append_now = None
 
