@@ -1,14 +1,29 @@
 """Declares an agent."""
 
 import dataclasses
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from heeler.actors.limits import Limits
 from heeler.actors.model import Model
 from heeler.actors.text import clean
 from heeler.actors.tool import BaseTool, Tool
+
+if TYPE_CHECKING:
+    from heeler.supervisors.static import Supervisor
+
+
+class ToolSource(ABC):
+    """Stands among an agent's tools for some that exist only while a runtime runs."""
+
+    secrets: Collection[str] = ()
+
+    @abstractmethod
+    def connect(self, root: "Supervisor") -> AbstractAsyncContextManager[Sequence[BaseTool]]:
+        """Entered once by each runtime, and left once its tasks have stopped."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,7 +34,7 @@ class Agent:
     _: KW_ONLY
     model: Model
     instructions: str = ""
-    tools: Sequence[BaseTool] = ()
+    tools: Sequence[BaseTool | ToolSource] = ()
     limits: Limits = field(default_factory=Limits)
 
     def __post_init__(self) -> None:
@@ -35,11 +50,15 @@ class Agent:
             raise TypeError(f"limits must be a heeler.Limits; got {self.limits!r}.")
         object.__setattr__(self, "tools", tuple(self.tools))
         names = set()
-        for tool in self.tools:
+        for tool in self.own_tools:
             check_tool(tool)
             if tool.name in names:
                 raise ValueError(f"Agent {self.name!r} has two tools named {tool.name!r}.")
             names.add(tool.name)
+
+    @property
+    def own_tools(self) -> list[BaseTool]:
+        return [tool for tool in self.tools if not isinstance(tool, ToolSource)]
 
     def replace(self, **changes: Any) -> "Agent":
         """A copy with some fields changed, such as a scripted model for a test."""

@@ -15,6 +15,14 @@ class ToolCall(msgspec.Struct, frozen=True, gc=False):
     """JSON text, as the model wrote it."""
 
 
+class Native(msgspec.Struct, frozen=True, gc=False):
+    """A reply as its provider wrote it, for what has to go back unchanged, like signed thinking."""
+
+    format: str
+    """Only a client that knows it uses `json`. Any other goes by the message's own fields."""
+    json: str
+
+
 class Message(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     role: Literal["user", "assistant", "tool"]
     content: str
@@ -22,6 +30,7 @@ class Message(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     tool_call_id: str | None = None
     reasoning: str | None = None
     """Goes back to the provider unchanged."""
+    native: Native | None = None
 
 
 class ToolSpec(msgspec.Struct, frozen=True):
@@ -37,6 +46,8 @@ class Request(msgspec.Struct, frozen=True, gc=False):
     tools: tuple[ToolSpec, ...]
     may_call_tools: bool
     """False in the last step. The tools are still listed, since earlier messages refer to them."""
+    on_text: Callable[[str], object] = len
+    """A client that streams passes each piece of the reply's text to this, as it arrives."""
 
 
 class Usage(msgspec.Struct, frozen=True, gc=False):
@@ -44,6 +55,19 @@ class Usage(msgspec.Struct, frozen=True, gc=False):
 
     input_tokens: int = 0
     output_tokens: int = 0
+    cached_tokens: int = 0
+    """Those of `input_tokens` that the provider read from its cache."""
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.cached_tokens + other.cached_tokens,
+        )
+
+    @property
+    def total(self) -> int:
+        return self.input_tokens + self.output_tokens
 
 
 class Reply(msgspec.Struct, frozen=True, gc=False):
@@ -58,6 +82,8 @@ Respond = Callable[[Request], Awaitable[Reply]]
 
 
 class Model(Protocol):
+    """It may also have `secrets`: strings, such as its key, for the runtime to keep hidden."""
+
     @property
     def name(self) -> str: ...
 

@@ -151,10 +151,7 @@ class TaskState:
         self._asking_model, self.model_faults, self.model_failure = False, 0, ""
         self.conversation.note_reply(event)
         if (used := event.usage).input_tokens or used.output_tokens:
-            self.usage = Usage(
-                self.usage.input_tokens + used.input_tokens,
-                self.usage.output_tokens + used.output_tokens,
-            )
+            self.usage += used
         if self.strikes:
             self.strikes.pop(MODEL, None)
 

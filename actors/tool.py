@@ -6,7 +6,17 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Generic, Literal, ParamSpec, TypedDict, TypeVar, Unpack, get_args
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Generic,
+    Literal,
+    ParamSpec,
+    TypedDict,
+    TypeVar,
+    Unpack,
+    get_args,
+)
 
 from heeler.actors.breaker import Breaker
 from heeler.actors.faults import OwnFaults
@@ -17,6 +27,9 @@ from heeler.actors.values import encode_value
 from heeler.supervisors.options import check_choice, check_count, check_seconds, nearest
 from heeler.supervisors.origins import package_of
 from heeler.supervisors.processes.commands import check_usage
+
+if TYPE_CHECKING:
+    from heeler.actors.tries import Runner
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -101,6 +114,8 @@ class BaseTool:
     isolation_is_default = True
     pool: Pool | None = None
     package = ""
+    runner: "Runner | None" = None
+    """For a tool that is neither a function nor a command."""
 
     def __init__(self, name: str, effect: Effect, usual_kind: Kind, options: CallOptions) -> None:
         if not isinstance(name, str) or not _NAME.fullmatch(name):

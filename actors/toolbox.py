@@ -148,6 +148,8 @@ class Toolbox:
                 raise
 
     def _runner(self, tool: BaseTool) -> Runner:
+        if tool.runner is not None:
+            return tool.runner
         if isinstance(tool, Command):
             return partial(run_command, tool)
         assert isinstance(tool, Tool)

@@ -1,11 +1,12 @@
 """Starts a runtime's parts in order, and arranges for them to stop in reverse."""
 
 import asyncio
+from collections.abc import Collection, Sequence
 from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING
 
 from heeler.actors import wording
-from heeler.actors.agent import Agent
+from heeler.actors.agent import Agent, ToolSource
 from heeler.actors.breaker import Breaker, Circuit
 from heeler.actors.budget import Pace
 from heeler.actors.job import Facilities
@@ -17,10 +18,12 @@ from heeler.actors.planner import Brief
 from heeler.actors.steward import Household
 from heeler.actors.store import SharedStore
 from heeler.actors.text import clean
+from heeler.actors.tool import BaseTool
 from heeler.actors.toolbox import Toolbox
 from heeler.recovery import Recovery
 from heeler.roster import Roster
 from heeler.stores import open_store
+from heeler.supervisors.static import Supervisor
 from heeler.tree import Tree
 
 if TYPE_CHECKING:
@@ -64,11 +67,9 @@ async def assemble(plan: "Runtime", stack: AsyncExitStack) -> tuple[Tree, Roster
         trial=asyncio.Lock(),
     )
 
-    toolbox.add(tool for agent in plan.agents.values() for tool in agent.tools)
-    briefs = {
-        name: await _brief(agent, lines[id(agent.model)], toolbox)
-        for name, agent in plan.agents.items()
-    }
+    agents = await _with_all_tools(plan.agents.values(), tree.root, stack)
+    toolbox.add(tool for agent in agents for tool in agent.own_tools)
+    briefs = {agent.name: await _brief(agent, lines[id(agent.model)], toolbox) for agent in agents}
     stack.push_async_callback(roster.leave, plan.drain)
     recovery = Recovery(roster, briefs, toolbox.by_name)
     if lease is not None:
@@ -90,12 +91,27 @@ async def assemble(plan: "Runtime", stack: AsyncExitStack) -> tuple[Tree, Roster
     return tree, roster, briefs
 
 
+async def _with_all_tools(
+    agents: Collection[Agent], root: Supervisor, stack: AsyncExitStack
+) -> list[Agent]:
+    """Copies in which each source of tools has given way to its tools."""
+    found: dict[BaseTool | ToolSource, Sequence[BaseTool]] = {}
+    for item in dict.fromkeys(item for agent in agents for item in agent.tools):
+        found[item] = (
+            await stack.enter_async_context(item.connect(root))
+            if isinstance(item, ToolSource)
+            else [item]
+        )
+    return [it.replace(tools=[tool for item in it.tools for tool in found[item]]) for it in agents]
+
+
 async def _brief(agent: Agent, model: Line, toolbox: Toolbox) -> Brief:
-    stations = await asyncio.gather(*map(toolbox.station, agent.tools))
+    tools = agent.own_tools
+    stations = await asyncio.gather(*map(toolbox.station, tools))
     return Brief(
         wording.system_prompt(clean(agent.instructions), has_tools=bool(agent.tools)),
-        tuple(tool.name for tool in agent.tools),
-        tuple(tool.spec() for tool in agent.tools),
+        tuple(tool.name for tool in tools),
+        tuple(tool.spec() for tool in tools),
         {each.tool.name: each for each in stations},
         tuple(each for each in stations if "health" in each.companions),
         model,

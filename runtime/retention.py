@@ -12,7 +12,10 @@ def check_retain(retain: float | None, agents: Iterable[Agent]) -> None:
     """A key is forgotten with its task, so a client that is still retrying would run it again."""
     check_seconds("retain", retain, optional=True)
     for agent in agents if retain is not None else ():
-        deadline, window = agent.limits.deadline, max(map(_retry_window, agent.tools), default=0)
+        deadline, window = (
+            agent.limits.deadline,
+            max(map(_retry_window, agent.own_tools), default=0),
+        )
         if retain is not None and retain < deadline + window:
             raise ValueError(
                 f"retain={retain:g} is too short for agent {agent.name!r}: a retry could outlast "
