@@ -1,7 +1,6 @@
 """One call, from the request to its record."""
 
 from decimal import Decimal
-from hashlib import blake2b
 from typing import Any
 
 import msgspec
@@ -16,6 +15,7 @@ from heeler.actors.model import ToolCall
 from heeler.actors.records import CallError, CallRecord, CallStatus, Outcome, Source
 from heeler.actors.station import Station
 from heeler.actors.text import clean, clip
+from heeler.actors.values import to_json
 from heeler.actors.verdict import Failure, Verdict
 
 _STATUS: dict[str, CallStatus] = {"timeout": "timed_out", "cancelled": "cancelled"}
@@ -32,15 +32,6 @@ def _exact(number: str) -> float | str:
 
 
 _decode_object = msgspec.json.Decoder(dict[str, Any], float_hook=_exact).decode
-_encode_sorted = msgspec.json.Encoder(order="deterministic", enc_hook=repr).encode
-
-
-def _digest(arguments: dict[str, Any]) -> str:
-    try:
-        text = _encode_sorted(arguments)
-    except TypeError:  # only keys that are strings can be sorted
-        text = _encode_sorted(msgspec.to_builtins(arguments, str_keys=True, enc_hook=repr))
-    return blake2b(text, digest_size=12).hexdigest()
 
 
 class Call:
@@ -72,8 +63,7 @@ class Call:
         self.id = self.key = call_id
         self.station = station
         """Its own tool's, until it moves on to a fallback."""
-        # Some servers send nothing at all for a tool without parameters.
-        self.arguments = asked.arguments if asked.arguments.strip() else "{}"
+        self.arguments = asked.arguments
         self.args: dict[str, Any] = {}
         self.digest = ""
         self.serves: str | None = None
@@ -87,9 +77,15 @@ class Call:
         self.began, self.started_at = job.clock(), job.now()
 
     def check(self, station: Station) -> Failure | None:
-        """Read the arguments, or say what is wrong with them."""
+        """Read the arguments, or say what is wrong with them. Some servers send "" for none."""
         try:
-            self.digest = _digest(station.tool.check_arguments(self.arguments))
+            signature, given = station.tool.signature, self.asked.arguments.strip() or "{}"
+            bound = station.tool.check_arguments(given)
+            self.digest = signature.digest(given, bound)
+            if not signature.invents:
+                self.arguments = given
+            elif not self.attempts:  # what is made up now must be the same for every try and check
+                self.arguments = to_json(bound).decode()
             self.args = _decode_object(self.arguments)
         except Exception as error:  # a type's own `__post_init__` may raise anything
             message = f"The arguments are not valid: {clip(clean(str(error) or repr(error)), 500)}."
@@ -99,6 +95,8 @@ class Call:
     def take_up(self, started: CallStarted, outcome: Outcome) -> None:
         """Go on with an intent that has been tried before, where it was tried."""
         self.key, self.outcome = started.key, outcome
+        if self.serves is None and self.station and self.station.tool.signature.invents:
+            self.args, self.arguments = started.args, to_json(started.args).decode()
         if started.instead_of is not None and self.station is not None:
             self.station, self.source = self.station.find(started.tool), "fallback"
 

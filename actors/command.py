@@ -96,8 +96,9 @@ def command(
     """Declare a program as a tool. Each "{name}" in `argv` is a string from the model.
 
     No shell is involved, and a value is never taken as a flag. `env` adds to a clean environment.
-    The result is `exit_code`, `stdout` and `stderr`, whatever the exit code. `memory` (bytes)
-    and `cpu` (seconds) limit its whole tree.
+    The result is `exit_code`, `stdout` and `stderr`, but a `keyed` or `write` command that does not
+    exit with 0 has failed. Those get their key as HEELER_KEY. `memory` (bytes) and `cpu`
+    (seconds) limit its whole tree.
     """
     return Command(name, argv, effect, cwd, env, memory, cpu, options)
 

@@ -8,11 +8,15 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from msgspec.structs import replace
+
 from heeler.actors.context import Context
 from heeler.actors.errors import Reject, Retry
 from heeler.actors.host_state import reliance_on_host
 from heeler.actors.records import CallRecord
+from heeler.actors.signature import Signature
 from heeler.actors.tool import BaseTool, CallOptions, Isolation, Role, Tool, is_async
+from heeler.actors.values import to_json
 from heeler.supervisors.origins import package_of
 
 
@@ -20,9 +24,7 @@ def companion_of(tool: BaseTool, role: Role, function: Any) -> Tool[..., Any]:
     takes = _count_parameters(tool, role, function)
     asynchronous = is_async(function)
     isolation: Isolation = "loop" if asynchronous else "thread"
-    if tool.isolation not in ("loop", "thread") and not (
-        asynchronous and tool.isolation_is_default
-    ):
+    if tool.isolation == "process" and not (asynchronous and tool.isolation_is_default):
         isolation = "process"
         if tool.isolation_is_default and (reliance := reliance_on_host(function)):
             raise TypeError(
@@ -38,7 +40,7 @@ def companion_of(tool: BaseTool, role: Role, function: Any) -> Tool[..., Any]:
     }
     if tool.concurrency:
         options["concurrency"] = tool.concurrency
-    adapter = _Adapter(function, role, takes, _may_return_none(tool))
+    adapter = _Adapter(function, role, takes, tool.signature, _blank_result(tool))
     made = Tool(
         adapter.run_async if asynchronous else adapter.run,
         tool.name,
@@ -80,11 +82,19 @@ def check_fallback(tool: BaseTool, fallback: object) -> None:
 class _Adapter:
     """Gives a user's function the signature of a tool, however its own is named and annotated."""
 
-    def __init__(self, function: Callable[..., Any], role: Role, takes: int, none_ok: bool) -> None:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        role: Role,
+        takes: int,
+        signature: Signature,
+        blank: tuple[object, ...],
+    ) -> None:
         self._function = function
         self._role = role
         self._takes = takes
-        self._none_ok = none_ok
+        self._signature = signature
+        self._blank = blank
 
     def run(self, ctx: Context, call: CallRecord | None = None) -> object:
         try:
@@ -99,6 +109,8 @@ class _Adapter:
             return self._not_found(error)
 
     def _bound(self, ctx: Context, call: CallRecord | None) -> Callable[[], Any]:
+        if call is not None and self._signature.parameters:  # as the tool got them
+            call = replace(call, args=self._signature.bind(to_json(call.args).decode()))
         return partial(self._function, *(ctx, call)[: self._takes])
 
     def _result(self, value: object) -> object:
@@ -109,10 +121,11 @@ class _Adapter:
             raise Reject("The health check returned False.")
         if self._role != "check":
             return value
-        if value is None and not self._none_ok:
+        blank = (value is None or value is False) and value not in self._blank
+        if blank or isinstance(value, BaseException | type):
             raise Reject(
-                "The check returned None, which its tool never does. If the effect has not "
-                "happened, raise heeler.Retry."
+                f"The check returned {value!r}. Return the call's value if the effect has "
+                "happened, and raise heeler.Retry if it has not."
             )
         return {"found": True, "value": value}
 
@@ -133,6 +146,8 @@ def _count_parameters(tool: BaseTool, role: Role, function: Any) -> int:
     raise TypeError(f"Tool {tool.name!r}: {role} must be a function that takes {expected}.")
 
 
-def _may_return_none(tool: BaseTool) -> bool:
-    returns = getattr(getattr(tool, "function", None), "__annotations__", {}).get("return")
-    return any(word in str(returns) for word in ("None", "Optional", "Any", "object"))
+def _blank_result(tool: BaseTool) -> tuple[object, ...]:
+    """Which of None and False is plainly a result of this tool, and not a check's "not found"."""
+    annotations = getattr(getattr(tool, "function", None), "__annotations__", {})
+    returns = annotations.get("return", "")
+    return (None,) if returns in (None, "None") else (False,) if returns in (bool, "bool") else ()

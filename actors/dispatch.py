@@ -97,6 +97,7 @@ class Dispatcher:
         invoke = Invoke(
             job.id,
             call.id,
+            call.key,
             call.arguments,
             budget.horizon,
             budget.horizon_layer,

@@ -57,7 +57,10 @@ class Lock:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._ctx._host.tell(FreeLock(self.token))
+        try:
+            self._ctx._write_state_back()  # the next holder has to see it
+        finally:
+            self._ctx._host.tell(FreeLock(self.token))
 
     async def __aenter__(self) -> Self:
         await self._take()

@@ -42,6 +42,7 @@ async def _look(check: Station, facilities: Facilities) -> Verdict:
     invoke = Invoke(
         "",
         tool.name,
+        "",
         "{}",
         float("inf"),  # waiting for a worker says nothing about the tool's health
         "task",

@@ -14,6 +14,7 @@ _NO_INPUT = "Commands run with no standard input and no terminal, so they cannot
 
 
 async def run_command(tool: Command, this: Try) -> Value | Failure:
+    changes = tool.effect in ("keyed", "write")
     this.wait()
     try:
         keeper = await connect(this.keeper)
@@ -23,7 +24,7 @@ async def run_command(tool: Command, this: Try) -> Value | Failure:
         launch = describe_program(
             tool.argv(tool.signature.bind(this.invoke.arguments)),
             cwd=tool.cwd,
-            env=tool.env,
+            env={**tool.env, "HEELER_KEY": this.invoke.key} if changes else tool.env,
             timeout=this.due - this.clock(),
             grace=this.invoke.grace,
             memory=tool.memory,
@@ -38,6 +39,8 @@ async def run_command(tool: Command, this: Try) -> Value | Failure:
     ended = await process.wait()
     if ended.cause != "exit" or ended.status is None or ended.status < 0:
         return failure_of_death(ProcessEnded(process), this)
+    if changes and ended.status:  # which says neither that it took effect, nor that it did not
+        return Failure("tool_error", "process", f"{tool.name} exited with {ended.status}.")
     this.outputs = ()
     stderr = process.stderr.text()
     answer = {"exit_code": ended.status, "stdout": process.stdout.text(), "stderr": stderr}

@@ -29,6 +29,7 @@ class Intent(msgspec.Struct, eq=False, gc=False):
     undo: Outcome = "none"
     undo_failure: str | None = None
     """Why its undo was given up."""
+    check_failure: str | None = None
 
     @property
     def asked(self) -> str:
@@ -38,9 +39,9 @@ class Intent(msgspec.Struct, eq=False, gc=False):
     def is_for(self, tool: str, digest: str) -> bool:
         return self.started.digest == digest and self.asked == tool
 
-    def concerns(self, tool: str, backs_up: Container[str]) -> bool:
-        """Whether a call to this tool might do the same thing again."""
-        return tool in (self.asked, self.started.tool) or self.asked in backs_up
+    def concerns(self, kin: Container[str]) -> bool:
+        """Whether a call to one of these tools might do the same thing again."""
+        return self.asked in kin or self.started.tool in kin
 
     def fall_quiet(self, now: float) -> None:
         self.quiet_at, self.abandoned = now, False
@@ -83,22 +84,22 @@ class Ledger:
         """The tools whose unclaimed records the model has been shown."""
         self._warning: set[str] = set()
 
-    def admit(self, tool: str, digest: str, backs_up: Container[str]) -> Intent | Failure | None:
+    def admit(self, tool: str, digest: str, kin: Container[str]) -> Intent | Failure | None:
         """The earlier intent that a call repeats, why it may not run, or None for a new intent.
 
-        `backs_up` names the tools that this one is a fallback of.
+        `kin` names the tool, its fallbacks, and those that it is a fallback of.
         """
         for earlier in self.unheard.values():
             repeatable = earlier.outcome == "done" or earlier.started.effect == "keyed"
             if repeatable and earlier.is_for(tool, digest):
                 return earlier
-        if self.unheard and (blocking := self.in_the_way(tool, backs_up)):
+        if self.unheard and (blocking := self.in_the_way(kin)):
             return _unsettled(blocking[0])
-        unclaimed = [it for it in self._unclaimed.values() if it.concerns(tool, backs_up)]
+        unclaimed = [it for it in self._unclaimed.values() if it.concerns(kin)]
         for earlier in unclaimed:
             if earlier.is_for(tool, digest):
                 return earlier
-        if any(twin.is_for(tool, digest) for twin in self._fresh):
+        if any(twin.started.digest == digest and twin.concerns(kin) for twin in self._fresh):
             return Failure("duplicate_call", "ledger", "Not run: an equal call has just been made.")
         if unclaimed and tool not in self._warned:
             listed = "; ".join(map(describe, unclaimed))
@@ -110,8 +111,8 @@ class Ledger:
         """Whether the conversation shows every effect that may have gone through."""
         return not (self.unheard or self._unclaimed)
 
-    def in_the_way(self, tool: str, backs_up: Container[str]) -> list[Intent]:
-        return [earlier for earlier in self.unheard.values() if earlier.concerns(tool, backs_up)]
+    def in_the_way(self, kin: Container[str]) -> list[Intent]:
+        return [earlier for earlier in self.unheard.values() if earlier.concerns(kin)]
 
     def standing(self) -> Iterator[Intent]:
         """The effects that have happened or may have, newest first."""
@@ -136,7 +137,8 @@ class Ledger:
             elif intent.outcome == "done" and not completed:
                 kind, said = "standing_effect", f"{said}, and has not been undone"
             if kind is not None:
-                message = f"{name} {said}. {intent.undo_failure or ''}".strip()
+                why = intent.check_failure if intent.outcome == "unknown" else intent.undo_failure
+                message = f"{name} {said}. {why or ''}".strip()
                 ids = (intent.started.call_id, intent.started.key)
                 found.append(Residue(kind, message, name, *ids))
         return found
@@ -173,6 +175,10 @@ class Ledger:
         if event.serves is not None:
             if record.error and record.tool.endswith(".undo"):
                 self.intents[event.serves].undo_failure = f"Its undo failed: {record.error.message}"
+            elif record.error and record.tool.endswith(".check"):
+                self.intents[
+                    event.serves
+                ].check_failure = f"Its check failed: {record.error.message}"
         elif record.error and record.error.code == "already_done":
             self._warning.add(record.tool)
         elif record.status in ("completed", "degraded") and record.key in self.intents:

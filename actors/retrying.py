@@ -157,7 +157,8 @@ class Retrier:
         if job.stopping:
             return job.stopping.failure
         for left, listed in job.leftovers:
-            if listed.tool == tool.name and not left.ended.done():
+            in_the_way = listed.call_id == call.id if call.serves else listed.tool == tool.name
+            if in_the_way and not left.ended.done():
                 return Failure(
                     "still_running", "tool", "Not run: an earlier call is still running."
                 )

@@ -1,10 +1,13 @@
 """A tool's parameters: the schema that the model sees, and the check on what it sends."""
 
+import decimal
 import inspect
+import re
 import sys
 import typing
 from collections.abc import Callable, Sequence
 from decimal import Decimal
+from hashlib import blake2b
 from typing import Any, NamedTuple, Self
 
 import msgspec
@@ -13,7 +16,10 @@ from heeler.actors.context import Context
 from heeler.actors.values import check_depth
 
 _REQUIRED = inspect.Parameter.empty
+_UNROUNDED = decimal.Context(decimal.MAX_PREC, Emin=decimal.MIN_EMIN, Emax=decimal.MAX_EMAX)
+_INVENTING = r"default_factory=(?!<class '(list|dict|set)'>|NODEFAULT)"
 _BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+_encode_sorted = msgspec.json.Encoder(order="deterministic", enc_hook=repr).encode
 
 
 class Parameter(NamedTuple):
@@ -32,7 +38,12 @@ class Signature:
         )
         self._strict = msgspec.json.Decoder(self._arguments).decode
         self._lax = msgspec.json.Decoder(self._arguments, strict=False).decode
-        self._has_decimals = "DecimalType" in repr(msgspec.inspect.type_info(self._arguments))
+        described = repr(msgspec.inspect.type_info(self._arguments))
+        self._has_decimals = "DecimalType" in described
+        self.invents = any(
+            re.search(_INVENTING, repr(msgspec.inspect.type_info(it.type))) for it in parameters
+        )
+        """Whether a default within a parameter's type may differ each time, like a new uuid."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Signature, (self.parameters, self.context)
@@ -74,6 +85,17 @@ class Signature:
         ):
             raise ValueError("Expected a finite number")
         return msgspec.structs.asdict(arguments)
+
+    def digest(self, json: str, arguments: dict[str, Any]) -> str:
+        """Equal for equal arguments, however they were spelled. `arguments` is `bind(json)`."""
+        plain = msgspec.json.decode(json) if self.invents else arguments
+        if self._has_decimals:
+            plain = _normalised(msgspec.to_builtins(plain, builtin_types=[Decimal], enc_hook=repr))
+        try:
+            text = _encode_sorted(plain)
+        except TypeError:  # only keys that are strings can be sorted
+            text = _encode_sorted(msgspec.to_builtins(plain, str_keys=True, enc_hook=repr))
+        return blake2b(text, digest_size=12).hexdigest()
 
     def schema(self, descriptions: dict[str, str]) -> dict[str, Any]:
         """JSON Schema, with references written out, since some providers refuse them."""
@@ -148,6 +170,15 @@ def _inline(node: Any, known: dict[str, Any], path: tuple[str, ...], recursive: 
     if "anyOf" in node:
         node = {key: item for key, item in node.items() if key != "discriminator"}
     return {key: _inline(item, known, path, recursive) for key, item in node.items()}
+
+
+def _normalised(data: Any) -> Any:
+    """10.50 is the same amount as 10.5."""
+    if isinstance(data, dict):
+        return {key: _normalised(item) for key, item in data.items()}
+    if isinstance(data, (list, tuple)):
+        return [_normalised(item) for item in data]
+    return data.normalize(_UNROUNDED) if isinstance(data, Decimal) else data
 
 
 def _finite(data: Any) -> bool:

@@ -15,7 +15,7 @@ MAX_STATE = 2**20
 
 class State(MutableMapping[str, Any]):
     """A dict of JSON values. An assignment counts at once, and a list or dict that was changed in
-    place is written when the try ends."""
+    place is written when the tool leaves a lock, or returns or raises in time."""
 
     def __init__(self, ask: Callable[[StateRequest], StateText]) -> None:
         self._ask = ask
@@ -62,6 +62,7 @@ class State(MutableMapping[str, Any]):
         for name, (text, value) in self._lent.items():
             if (now := _encode(name, value)) != text:
                 self._ask(WriteState(name, now))
+                self._lent[name] = now, value
 
 
 def _encode(name: str, value: object) -> str:

@@ -17,6 +17,8 @@ class Station(msgspec.Struct, eq=False):
     shelf: Shelf | None
     fallback: "Station | None"
     companions: "dict[Role, Station]"
+    kin: set[str]
+    """Its name, and those of the tools with which it shares a chain of fallbacks."""
     withdrawn: str | None = None
     """What its health check last said, if that has withdrawn it."""
 

@@ -134,15 +134,14 @@ class ToolCalls:
     async def _consult(self, ledger: Ledger, call: Call) -> Intent | Failure | None:
         """Ask the ledger. If an unknown outcome is in the way, check that and ask again."""
         job, name = self._job, call.asked.name
-        others = () if ledger.all_heard else job.stations.items()
-        backs_up = [other for other, station in others if station.find(name)]
-        earlier = ledger.admit(name, call.digest, backs_up)
+        kin = job.stations[name].kin
+        earlier = ledger.admit(name, call.digest, kin)
         if not isinstance(earlier, Failure):
             return earlier
-        for intent in ledger.in_the_way(name, backs_up):
+        for intent in ledger.in_the_way(kin):
             if station := job.station_of(intent.started):
                 await self.retrier.check(intent, station, at_once=False)
-        return ledger.admit(name, call.digest, backs_up)
+        return ledger.admit(name, call.digest, kin)
 
     def _is_down(self, call: Call, failure: Failure) -> bool:
         """Whether something else may stand in. Nothing may while an outcome is unknown."""
@@ -172,7 +171,11 @@ class ToolCalls:
 
     def _may_use(self, call: Call, fallback: Station) -> bool:
         job, ledger = self._job, self._job.state.ledger
-        if ledger and ledger.admit(fallback.tool.name, call.digest, ()) is not None:
+        try:
+            fallback.tool.check_arguments(call.arguments)
+        except Exception:
+            return False
+        if ledger and ledger.admit(name := fallback.tool.name, call.digest, (name,)) is not None:
             return False
         return job.budget.can_wait(job.clock(), 0.0, fallback.pace, self._model_pace)
 

@@ -119,7 +119,10 @@ class Toolbox:
                 await asyncio.sleep(0.005)  # the supervisor is restarting, and will have this child
         keep_for = max(tool.stale_for or 0, tool.cache_for or 0)
         shelf = Shelf(keep_for) if keep_for else None
-        station = Station(tool, address, Pace(), circuit, shelf, fallback, companions)
+        station = Station(tool, address, Pace(), circuit, shelf, fallback, companions, set())
+        names = {each.name for each in tool.chain}
+        for member in filter(None, map(station.find, names)):
+            member.kin |= names
         self.by_name[tool.name] = None if tool.name in self.by_name else station
         if "health" in companions:
             self._scope.spawn(watch_health(station, self.facilities))

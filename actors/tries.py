@@ -38,6 +38,7 @@ class Invoke(msgspec.Struct, frozen=True):
 
     task_id: str
     call_id: str
+    key: str
     arguments: str
     horizon: float
     """When the step or task ends. Unlike the tool's timeout, it runs while the try waits."""
@@ -178,6 +179,11 @@ class Try:
 
     def timeout(self) -> Failure:
         name, layer = self.tool.name, self._layer
+        if layer == "tool" and any(claim.granted is None for claim in self.claims):
+            message = (
+                f"{name} was still waiting for a lock at its limit of {self.tool.timeout:g} s."
+            )
+            return Failure("timeout", "lock", message, fault=True)
         if layer == "tool":
             message = f"{name} did not finish within its limit of {self.tool.timeout:g} s."
         else:

@@ -41,6 +41,8 @@ def encode_value(value: object) -> Value:
         if isinstance(value, Coroutine):
             value.close()
             raise TypeError("The tool returned a coroutine that it did not await.") from None
+        if isinstance(value, BaseException):
+            raise TypeError(f"The tool returned {value!r}, and should raise it.") from None
         why = clean(str(error))
     return Value(f"[The call succeeded, but its result could not be kept: {why}.]", lost=True)
 

@@ -1,8 +1,9 @@
 """What may be tried again, and what is reported when nobody knows whether it happened."""
 
 import asyncio
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal
+from uuid import uuid4
 
 import pytest
 
@@ -10,7 +11,7 @@ from heeler import Context, Reject, Retry, tool
 from heeler.testing import Call
 from tests.support.agents import call_once, echo, play, started, told
 from tests.support.puppet import defy
-from tests.support.shop import HANG, shop
+from tests.support.shop import HANG, Acts, shop
 from tests.support.waiting import first
 
 pytestmark = pytest.mark.looptime
@@ -167,3 +168,45 @@ async def test_a_cancelled_task_lists_the_effects_that_stand_and_those_unknown()
         ("unknown_effect", keys[1]),
     ]
     assert [call.outcome for call in result.calls] == ["done", "unknown", "none"]
+
+
+async def test_an_amount_is_the_same_however_it_is_spelled_and_a_check_gets_it_typed():
+    check = Acts()
+
+    @tool(effect="write", check=check)
+    async def pay(amount: Decimal, cents: int, currency: str = "EUR"):
+        raise ConnectionResetError
+
+    asks = ['{"amount": 10.5, "cents": 5}', '{"cents": "5", "amount": "10.50"}']
+    result = await play([[Call("pay", args) for args in reversed(asks)], "done"], [pay])
+    assert result.calls[1].error.code == "duplicate_call"
+    assert check.calls[0].args == {"amount": Decimal("10.5"), "cents": 5, "currency": "EUR"}
+
+
+@dataclass
+class Payment:
+    cents: int
+    reference: str = field(default_factory=lambda: uuid4().hex)
+
+
+async def test_a_default_that_is_made_up_is_the_same_for_every_try_repeat_and_undo():
+    seen, undo = [], Acts()
+
+    @tool(effect="keyed", undo=undo)
+    async def pay(payment: Payment):
+        seen.append(payment)
+        if len(seen) < 3:
+            raise (ConnectionResetError, KeyError)[len(seen) - 1]
+
+    ask = Call("pay", {"payment": {"cents": 5}})
+    await play([ask, [ask, ask]], [pay])
+    assert seen == [undo.calls[0].args["payment"]] * 3
+
+
+async def test_an_error_that_is_returned_and_not_raised_is_no_success():
+    @tool(effect="write")
+    async def pay():
+        return Reject("Declined.")
+
+    [call] = (await call_once(pay)).calls
+    assert (call.outcome, "should raise it" in call.error.message) == ("unknown", True)

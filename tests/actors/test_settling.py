@@ -44,11 +44,12 @@ async def test_an_effect_that_lands_within_the_settle_time_is_not_repeated():
     assert (len(order), result.calls[0].value) == (1, "late")
 
 
-@pytest.mark.parametrize("said", [None, DOWN, HANG, KeyError(), Retry(after=1)])
+@pytest.mark.parametrize("said", [None, False, Retry, DOWN, HANG, KeyError(), Retry(after=1)])
 async def test_a_check_that_cannot_tell_settles_nothing(said):
     order = Acts(HANG)
     result = await call_once(order.tool("write", check=Acts(then=said)))
     assert (len(order), result.status, left(result)) == (1, "needs_review", ["unknown_effect"])
+    assert "Its check failed: " in result.residue[0].message
 
 
 async def test_finding_nothing_does_not_count_while_the_call_is_alive():
@@ -198,3 +199,15 @@ async def test_clean_up_of_one_try_is_over_before_the_next_begins():
 
     await play([Call("book"), echo], [book])
     assert steps == ["began", "rolled back"] * 2
+
+
+async def test_an_undo_that_will_not_stop_holds_up_no_other():
+    undone = []
+
+    async def undo(ctx, call):
+        await defy(5 if call.value == "b" else 0)()
+        undone.append(call.value)
+
+    await play([Call("order"), Call("order")], [Acts("a", "b").tool("keyed", undo=undo)])
+    assert undone == ["a"]
+    await asyncio.sleep(5)

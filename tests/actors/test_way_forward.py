@@ -129,3 +129,24 @@ async def other_parameters(sku: str):
 def test_an_option_that_cannot_work_is_refused_where_it_is_declared(effect, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         Acts().tool(effect, **options)
+
+
+async def test_a_tool_and_its_fallback_guard_each_other_both_ways():
+    own, other = Acts(then=Retry()), Acts("paid", HANG)
+    backup = other.tool("write", "other")
+    script = [[Call("order"), Call("other")], Call("other", {"units": 2}), Call("order"), "done"]
+    result = await play(script, [own.tool("write", fallback=backup), backup])
+    assert [call.error.code for call in result.calls[1::2]] == [
+        "duplicate_call",
+        "unsettled_effect",
+    ]
+    assert len(other) == 2
+
+
+async def test_a_fallback_that_cannot_take_the_arguments_is_passed_over():
+    async def other(units: list[int]):
+        pass
+
+    order = Acts(then=Retry()).tool("write", fallback=tool(effect="write")(other))
+    result = await call_once(order, {"units": 1})
+    assert (result.calls[0].outcome, result.calls[0].error.code) == ("none", "unavailable")

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from heeler import Context, Limits, Pool, Runtime, WorkerError, tool
+from heeler import Context, Limits, Pool, Runtime, WorkerError, command, tool
 from tests.support import faulty
 from tests.support.agents import events_of, kinds
 from tests.support.waiting import existing, forever, pids_in, until
@@ -113,3 +113,12 @@ async def test_getting_a_tool_ready_counts_against_the_deadline_and_delays_no_ot
         assert (await runtime.call(me, limits=Limits(deadline=0.2))).error.code == "no_time"
         assert ((await runtime.call(ping)).value, hogging.done()) == ("pong", False)
     assert (await hogging).status == "cancelled"
+
+
+async def test_a_command_that_changes_things_gets_its_key_and_must_exit_with_0():
+    script = 'echo "$HEELER_KEY"; exit "$0"'
+    pay = command("pay", ["sh", "-c", script, "{status}"], effect="keyed")
+    async with Runtime(store=":memory:") as runtime:
+        paid, failed = [await runtime.call(pay, {"status": status}) for status in "01"]
+    assert paid.value["stdout"] == f"{paid.key}\n"
+    assert (failed.outcome, failed.key in failed.error.message) == ("unknown", True)

@@ -148,3 +148,28 @@ async def test_a_timeout_rolls_an_open_transaction_back(postgres, book):
         assert call.status == "timed_out"
         await database.execute("SET lock_timeout = '5s'; INSERT INTO bookings VALUES (1)")
         assert database.info.transaction_status.name == "IDLE"
+
+
+async def test_a_change_to_the_state_within_a_lock_is_seen_by_the_next_holder():
+    @tool(effect="read")
+    async def note(ctx: Context, n: int):
+        async with ctx.lock("notes"):
+            (notes := ctx.state.setdefault("notes", [])).append(n)
+        await asyncio.sleep(0.01)
+        return notes
+
+    result = await play(
+        [[Call("note", {"n": n}) for n in range(3)], Call("note", {"n": 3})], [note]
+    )
+    assert result.calls[-1].value == [0, 1, 2, 3]
+
+
+async def test_waiting_in_vain_for_a_lock_opens_no_breaker():
+    @tool(effect="read")
+    async def hold(ctx: Context):
+        async with ctx.lock("stock"):
+            hurried = tool(effect="read", timeout=0.02, retries=0)(take.function)
+            return [(await runtime.call(hurried)).error.stage for _ in range(6)]
+
+    async with Runtime(store=":memory:") as runtime:
+        assert (await runtime.call(hold)).value == ["lock"] * 6

@@ -157,9 +157,13 @@ class Run:
 
     def _on_some_host(self, work):
         async def attempt(host):
-            with suppress(JournalError, Overloaded, Suspended):
+            try:
+                await work(host.runtime)
+            except (JournalError, Overloaded, Suspended):
+                pass
+            except RuntimeError:
                 if host.serving:
-                    await work(host.runtime)
+                    raise
 
         if serving := [host for host in self.hosts if host.serving and not host.dead]:
             host = self.dice.choice(serving)
