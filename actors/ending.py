@@ -1,14 +1,16 @@
 """The one way in which a task's work stops, and what follows: another attempt, another owner,
 the settling of its effects, or its final state."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from functools import partial
 
+from heeler.actors.budget import NO_CALL
 from heeler.actors.events import TaskStopping
 from heeler.actors.job import Job
 from heeler.actors.settler import Settler, finish, has_effects_to_settle, stop_work
 from heeler.actors.stops import SHUTDOWN, Ending
 from heeler.actors.tool_calls import ToolCalls
+from heeler.supervisors.actor import Actor
 from heeler.supervisors.scope import Scope
 
 _UNDONE = ("failed", "cancelled", "deadline_exhausted")
@@ -43,6 +45,24 @@ async def end_task(
         elif not (ending.retry_from and try_again and try_again(ending)):
             undo = ending.status in _UNDONE
             _settle(job, TaskStopping(ending.status, ending.output, stop, undo))
+
+
+class Closer(Actor):
+    """Ends a task that has been adopted only to be ended."""
+
+    def __init__(self, job: Job, ending: Ending) -> None:
+        self._end: partial[Coroutine[None, None, None]] | None = partial(
+            end_task, job, ending, ToolCalls(job, NO_CALL)
+        )
+
+    async def on_start(self) -> None:
+        end, self._end = self._end, None
+        if end is not None:
+            await end()
+        self.stop()
+
+    async def on_failure(self, error: BaseException) -> None:
+        await self.on_start()  # it may have been killed before it started
 
 
 def _settle(job: Job, stopping: TaskStopping) -> None:

@@ -39,7 +39,7 @@ class TaskSubmitted(Event, frozen=True, tag="task_submitted"):
     scratch: str = ""
     """The random part of the name of `ctx.tmp`."""
     is_call: bool = False
-    """From `Runtime.call`: `agent` is a tool, and `prompt` its arguments."""
+    """From `Runtime.call`: `agent` is a tool, `prompt` its arguments, and `tools` its origin."""
 
 
 class ModelStarted(Event, frozen=True, tag="model_started"):

@@ -264,12 +264,12 @@ class Job:
     def _ended(
         self, error: BaseException | None, asked_at: float, deadline: float, release: bool
     ) -> None:
-        if error is not None or self.clock() <= deadline or self.log.needs == "adoption":
+        if late := self.clock() > deadline and self.log.needs != "adoption":
+            self.record(self._lateness(asked_at, deadline))
+        if late and error is None:  # the final state is stored, whatever becomes of the note
+            self._once_stored(lambda _: self._deliver(None, release=release))
+        else:
             self._deliver(error, release=release)
-            return
-        self.record(self._lateness(asked_at, deadline))
-        # The final state is stored, whatever becomes of the note.
-        self._once_stored(lambda _: self._deliver(None, release=release))
 
     def _lateness(self, asked_at: float, deadline: float) -> TaskLate:
         now = self.clock()
@@ -282,7 +282,8 @@ class Job:
         if not isinstance(error, Superseded):  # then the new owner's word counts
             result = self.state.result(self.id)
             if result is not None and error is not None:
-                note = Residue("journal", f"This final state is not stored: {error}")
+                risk = "If this runtime exits before it is, another may resume the task."
+                note = Residue("journal", f"This final state is not stored. {risk} {error}")
                 result = msgspec.structs.replace(result, residue=[*result.residue, note])
             self.result = result
         if release:

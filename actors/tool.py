@@ -166,6 +166,11 @@ class BaseTool:
             yield tool
             tool = tool.fallback
 
+    @property
+    def origin(self) -> str:
+        """Tells tools of one name apart, from one process to the next."""
+        return f"{self.__module__}:{getattr(self, '__qualname__', self.name)}"
+
     def _check_options(self, options: CallOptions) -> None:
         for option, effects in _ONLY_FOR.items():
             if options.get(option) is not None and self.effect not in effects:

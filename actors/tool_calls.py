@@ -17,6 +17,7 @@ from heeler.actors.verdict import Failure, Verdict
 from heeler.supervisors.scope import Scope
 
 NO_TIME = Failure("no_time", "task", "Not run: the task has too little time left.")
+_NO_TIME_TO_GO_ON = Failure("no_time", "task", "It was interrupted, and no time is left to go on.")
 _STEP_OVER = Failure("no_time", "step", "Not run: this step's time had run out.")
 _TOOL_IS_DOWN = ("circuit_open", "retries_spent", "backing_off", "withdrawn", "still_running")
 
@@ -107,7 +108,7 @@ class ToolCalls:
         call.began, call.started_at = job.clock(), job.now()
         # Once one call has been skipped, the rest must be too: they may be halves of one action.
         if state.short_of_time or not job.budget.fits(call.began, station.pace, self._model_pace):
-            return self._refuse(call, NO_TIME)
+            return self._refuse(call, _NO_TIME_TO_GO_ON if call.attempts else NO_TIME)
         if call.began >= job.budget.horizon:
             return self._refuse(call, _STEP_OVER)
 

@@ -49,8 +49,8 @@ class Toolbox:
         self._pool_turns: defaultdict[Pool, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._running: list[dict[str, Try]] = []
         self._scope = Scope(asyncio.get_running_loop(), lambda _: None)
-        self.by_name: dict[str, Station | None] = {}
-        """The tools that are ready. None where a name would not tell which."""
+        self.by_name: dict[str, list[Station]] = {}
+        """The tools that are ready."""
 
     def supervisor(self, **options: Any) -> Supervisor:
         """A supervisor of the executors, with all that have been added so far."""
@@ -123,7 +123,7 @@ class Toolbox:
         names = {each.name for each in tool.chain}
         for member in filter(None, map(station.find, names)):
             member.kin |= names
-        self.by_name[tool.name] = None if tool.name in self.by_name else station
+        self.by_name.setdefault(tool.name, []).append(station)
         if "health" in companions:
             self._scope.spawn(watch_health(station, self.facilities))
         return station

@@ -71,7 +71,7 @@ async def assemble(plan: "Runtime", stack: AsyncExitStack) -> tuple[Tree, Roster
     toolbox.add(tool for agent in agents for tool in agent.own_tools)
     briefs = {agent.name: await _brief(agent, lines[id(agent.model)], toolbox) for agent in agents}
     stack.push_async_callback(roster.leave, plan.drain)
-    recovery = Recovery(roster, briefs, toolbox.by_name)
+    recovery = roster.recovery = Recovery(roster, briefs, toolbox.by_name)
     if lease is not None:
         await lease.renew()
     if lease is not None or plan.retain is not None:

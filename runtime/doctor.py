@@ -165,8 +165,8 @@ def _repeated_effects(events: Sequence[Event]) -> Iterator[str]:
             may_stand.pop(tries[event.call_id].key, None)
         elif isinstance(event, EffectSettled) and event.outcome != "done":
             may_stand.pop(event.key, None)
-        elif isinstance(event, CallEnded) and event.record.status in ("completed", "degraded"):
-            if event.record.key in may_stand:
+        elif isinstance(event, CallEnded) and not event.serves:
+            if event.record.status in ("completed", "degraded") and event.record.key in may_stand:
                 succeeded[event.record.key] = may_stand[event.record.key]
         elif isinstance(event, ModelStarted):  # from here on, asking again is asking for another
             heard |= {key: may_stand.pop(key) for key in succeeded if key in may_stand}
@@ -219,7 +219,9 @@ def _duplicate_keys(task_id: str, events: Sequence[Event]) -> Iterator[str]:
     for event in events:
         if isinstance(event, CallStarted) and event.effect in ("keyed", "write"):
             first = intents.setdefault(event.key, event)
-            if (first.tool, first.digest) != (event.tool, event.digest):
+            if first.tool != event.tool or (
+                first.digest != event.digest and first.args != event.args
+            ):
                 yield f"Events {first.seq} and {event.seq} use the key {event.key} for two things."
             elif first is event and not event.key.startswith(f"{task_id}-"):
                 yield f"Event {event.seq} uses the key {event.key}, which is another task's."

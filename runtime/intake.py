@@ -58,7 +58,7 @@ def call_submission(
     arguments = to_json({} if args is None else args).decode()
     _check(len(arguments), key, user)
     return TaskSubmitted(
-        tool.name, arguments, (), user, limits.as_dict, (), key, new_scratch(), True
+        tool.name, arguments, (), user, limits.as_dict, (tool.origin,), key, new_scratch(), True
     )
 
 

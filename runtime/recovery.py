@@ -5,7 +5,9 @@ import logging
 import random
 from collections.abc import Mapping
 from functools import partial
+from typing import NamedTuple
 
+from heeler.actors.ending import Closer
 from heeler.actors.errors import JournalError, UnknownTask
 from heeler.actors.events import Event, TaskResumed, TaskStopping
 from heeler.actors.job import PARK_AFTER, Job
@@ -22,75 +24,107 @@ from heeler.roster import Roster
 
 logger = logging.getLogger("heeler")
 
-_CALLER_GONE = Ending("cancelled", "recovery", "caller_gone", "The caller went with its runtime.")
-_SKIP_DAMAGED_FOR = 60.0
+_CALLER_GONE = Ending("cancelled", "recovery", "caller_gone", "Its runtime died or lost its lease.")
+_ABANDONED = Ending("failed", "recovery", "abandoned", "No runtime resumed it by its deadline.")
+_SKIP_FOR = 60.0
 _AT_ONCE = 200
+
+
+class _Stored(NamedTuple):
+    events: list[Event]
+    state: TaskState
+    limits: Limits
 
 
 class Recovery:
     def __init__(
-        self, roster: Roster, briefs: Mapping[str, Brief], tools: Mapping[str, Station | None]
+        self, roster: Roster, briefs: Mapping[str, Brief], tools: Mapping[str, list[Station]]
     ) -> None:
         self._roster = roster
         self._briefs = briefs
         self._tools = tools
         self._turn = asyncio.Lock()
-        self._damaged: dict[str, float] = {}
+        self._skipped: dict[str, float] = {}
+        self.wanted: dict[str, Station] = {}
+        """The single calls that somebody here is asking for again, with the tool that they gave."""
 
     async def adopt_orphans(self, store: SharedStore) -> None:
         roster = self._roster
         async with self._turn:
             if roster.leaving or roster.room <= 0:
                 return
-            tools = [name for name, station in self._tools.items() if station]
-            if not (orphans := await store.orphans(self._briefs.keys(), tools)):
+            if not (orphans := await store.orphans(self._briefs.keys(), self._tools.keys())):
                 return
             random.shuffle(orphans)  # so that runtimes which start together share the work
-            cancelled = set(await store.cancels())
+            cancelled = dict.fromkeys(await store.cancels(), CANCELLED)
             while orphans and not roster.leaving and (count := min(roster.room, _AT_ONCE)) > 0:
                 some = [task_id for task_id in orphans[-count:] if task_id not in roster.jobs]
                 del orphans[-count:]
                 # Read together and claimed together, they go on sharing their commits.
                 found = await asyncio.gather(*(self._read(store, task_id) for task_id in some))
                 for task_id, stored in zip(some, found, strict=True):
-                    if stored is not None and not roster.leaving and roster.room > 0:
-                        self._adopt(task_id, *stored, cancelled=task_id in cancelled)
+                    if stored is None or roster.leaving or roster.room <= 0:
+                        continue
+                    if (stations := self._stations_of(task_id, stored.state)) is None:
+                        self._skip(task_id)
+                    else:
+                        self._adopt(task_id, stored, stations, cancelled.get(task_id))
 
-    async def _read(
-        self, store: SharedStore, task_id: str
-    ) -> tuple[list[Event], TaskState, Limits] | None:
-        now = self._roster.journal.now
-        if self._damaged.get(task_id, 0) > now():
+    async def abandon(self, store: SharedStore, task_id: str) -> None:
+        """End a task that is past its deadline and that nobody resumes, to list its effects."""
+        async with self._turn:
+            self._skipped.pop(task_id, None)
+            stored, now = await self._read(store, task_id), self._roster.journal.now()
+            if stored is None or task_id in self._roster.jobs:
+                return
+            if now > stored.state.submitted.at + stored.limits.deadline:
+                job = self._adopt(task_id, stored, {}, _ABANDONED)
+                while not job.released:
+                    await job.log.listen()
+
+    async def _read(self, store: SharedStore, task_id: str) -> _Stored | None:
+        if (
+            self._skipped.get(task_id, 0) > self._roster.journal.now()
+            and task_id not in self.wanted
+        ):
             return None
         try:
             events = await read_log(store, task_id)
             state = TaskState.of(events)
-            return None if state.finished else (events, state, Limits(**state.submitted.limits))
+            return (
+                None if state.finished else _Stored(events, state, Limits(**state.submitted.limits))
+            )
         except UnknownTask:
             return None  # another runtime has finished it, and pruned it
         except (JournalError, TypeError, ValueError) as error:
             logger.error("Task %s cannot be resumed: %s", task_id, error)
-            self._damaged[task_id] = now() + _SKIP_DAMAGED_FOR
+            self._skip(task_id)
             return None
 
+    def _skip(self, task_id: str) -> None:
+        self._skipped[task_id] = self._roster.journal.now() + _SKIP_FOR
+
     def _adopt(
-        self, task_id: str, events: list[Event], state: TaskState, limits: Limits, cancelled: bool
-    ) -> None:
-        roster = self._roster
+        self, task_id: str, stored: _Stored, stations: Mapping[str, Station], ending: Ending | None
+    ) -> Job:
+        roster, (events, state, limits) = self._roster, stored
         log = TaskLog.continuing(roster.journal, task_id, events)
-        job = Job(log, state, limits, self._stations_of(state), roster.facilities)
+        job = Job(log, state, limits, stations, roster.facilities)
         roster.jobs[task_id] = job
         job.decided = state.stopping is not None or state.ended is not None
         job.record(TaskResumed(roster.journal.owner))
-        if ending := (CANCELLED if cancelled else _reason_not_to_go_on(job)):
+        if ending := ending or _reason_not_to_go_on(job):
             job.interrupt(ending)
         job.claim(partial(self._start, job))
+        return job
 
-    def _stations_of(self, state: TaskState) -> Mapping[str, Station]:
+    def _stations_of(self, task_id: str, state: TaskState) -> Mapping[str, Station] | None:
         name = state.submitted.agent
         if not state.submitted.is_call:
             return self._briefs[name].stations
-        return {name: station} if (station := self._tools[name]) else {}
+        alike = [it for it in self._tools[name] if it.tool.origin in state.submitted.tools]
+        station = self.wanted.get(task_id, alike[0] if len(alike) == 1 else None)
+        return None if station is None else {name: station}
 
     def _start(self, job: Job) -> None:
         state, stopping = job.state, job.state.stopping
@@ -98,6 +132,8 @@ class Recovery:
             stopping = TaskStopping(ended.status, ended.output, ended.stop, undo=False)
         if stopping is not None:
             started = job.hand_to(partial(Settler, job, stopping))
+        elif job.stopping is not None:
+            started = job.hand_to(partial(Closer, job, job.stopping))
         elif state.submitted.is_call:
             started = job.hand_to(partial(ResumedCall, job))
         else:
@@ -110,11 +146,12 @@ def _reason_not_to_go_on(job: Job) -> Ending | None:
     state = job.state
     for name, strikes in state.strikes.items():
         if strikes >= PARK_AFTER:
-            message = f"Its host has died {strikes} times in a row during a call to {name}."
+            message = f"Its host has died or hung {strikes} times in a row during a call to {name}."
             return Ending("needs_review", "recovery", "parked", message)
     if state.submitted.is_call and state.submitted.key is None and not state.records:
         return _CALLER_GONE
-    changes = [f"{name} is gone" for name in state.tools if name not in job.stations]
+    offered = () if state.submitted.is_call else state.tools
+    changes = [f"{name} is gone" for name in offered if name not in job.stations]
     tries = [call.started for call in state.open_calls.values() if call.started.serves is None]
     tries += [intent.started for intent in state.ledger.standing()] if state.ledger else []
     for tried in tries:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any
+from typing import Any, Protocol
 
 from heeler.actors.events import TaskSubmitted
 from heeler.actors.job import Facilities, Job, new_task_id
@@ -10,6 +10,7 @@ from heeler.actors.journal import Journal
 from heeler.actors.limits import Limits
 from heeler.actors.station import Station
 from heeler.actors.stops import SHUTDOWN, SUSPENDED
+from heeler.actors.store import SharedStore
 from heeler.actors.task_log import TaskLog, heading_of
 from heeler.actors.task_state import TaskState
 from heeler.supervisors.address import Address
@@ -19,10 +20,17 @@ _TO_UNDO = 10.0
 """Seconds for the checks and undos of tasks that are cancelled because they cannot be resumed."""
 
 
+class Adopter(Protocol):
+    wanted: dict[str, Station]
+
+    async def abandon(self, store: SharedStore, task_id: str) -> None: ...
+
+
 class Roster:
     facilities: Facilities
     tree: Address
-    """These two exist only once the tree does."""
+    recovery: "Adopter"
+    """These exist only once the tree does."""
 
     def __init__(self, journal: Journal, max_tasks: int) -> None:
         self.journal = journal

@@ -17,6 +17,7 @@ from heeler.actors.limits import Limits
 from heeler.actors.planner import Planner
 from heeler.actors.records import CallRecord, Result
 from heeler.actors.single_call import SingleCall
+from heeler.actors.station import Station
 from heeler.actors.stops import CALLER_LEFT
 from heeler.actors.tool import BaseTool
 from heeler.assembly import assemble
@@ -142,7 +143,7 @@ class Runtime:
         limits = limits_for(_DEFAULT_LIMITS, limits)
         submitted = call_submission(tool, args, key, user, limits)
         if key is not None and (earlier := await self._earlier(submitted)):
-            return (await earlier.result()).calls[0]
+            return await self._record_of(earlier, station)
         job = self._roster.enrol(submitted, limits, {})
         try:
             await SingleCall(job).run(station)
@@ -150,7 +151,9 @@ class Runtime:
         except asyncio.CancelledError:
             await self._cancel_for_caller(job)
             raise
-        return (result or await (await self._follow(job)).result()).calls[0]
+        return (
+            result.calls[0] if result else await self._record_of(await self._follow(job), station)
+        )
 
     async def task(self, task_id: str) -> Task:
         """Any task in the journal. Raises `UnknownTask`."""
@@ -217,6 +220,15 @@ class Runtime:
         lost_race = not job.log.stored and job.state.submitted.key is not None
         earlier = await self._earlier(job.state.submitted) if lost_race else None
         return earlier or Task(job.id, self._roster, job)
+
+    async def _record_of(self, task: Task, station: asyncio.Future[Station]) -> CallRecord:
+        """If the call has lost its runtime, this one takes it up, with the caller's tool."""
+        wanted = self._roster.recovery.wanted
+        wanted[task.id] = await asyncio.shield(station)
+        try:
+            return (await task.result()).calls[0]
+        finally:
+            wanted.pop(task.id, None)
 
     async def _cancel_for_caller(self, job: Job) -> None:
         job.interrupt(CALLER_LEFT)

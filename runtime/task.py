@@ -106,6 +106,8 @@ class Task:
         """
         if self._roster.leaving:
             raise RuntimeError("This runtime is not running. Use it inside `async with`.")
+        if isinstance(self._store, SharedStore) and (await self._summary()).needs == "adoption":
+            await self._roster.recovery.abandon(self._store, self.id)
         result = await resolve(self._roster.journal, self.id, call, outcome, note)
         self._job = None  # its result is out of date
         return result
@@ -123,6 +125,8 @@ class Task:
         raise UnknownTask(self.id)
 
     async def _pause(self, summary: TaskSummary | None) -> None:
+        if summary and summary.needs == "nothing":
+            raise RuntimeError(f"Task {self.id} was left by Heeler 0.1, and nothing runs it.")
         if self._roster.leaving and (self._ran_here or (summary and summary.needs == "adoption")):
             raise Suspended(self.id)
         await asyncio.sleep(_POLL)
@@ -132,8 +136,6 @@ class Task:
         summary, unowned = await self._summary(), 0
         if summary.ended_at is not None or not isinstance(self._store, SharedStore):
             return
-        if summary.needs == "nothing":
-            raise RuntimeError(f"Task {self.id} was left by Heeler 0.1, and nothing runs it.")
         if self._roster.leaving:
             raise Suspended(self.id)
         await self._store.ask_cancel(self.id)

@@ -175,7 +175,7 @@ def report_lines(report: "Report") -> Iterator[Text]:
         yield Text(f"Waiting for `heeler resolve`: {waiting}. See `heeler tasks --unsettled`.")
     if report.for_adoption:
         yield Text(
-            f"Waiting for a runtime with their agent: {_count(report.for_adoption, 'task')}."
+            f"Waiting for a runtime that has their code: {_count(report.for_adoption, 'task')}."
         )
 
 

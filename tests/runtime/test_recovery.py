@@ -27,6 +27,10 @@ async def suspended(path, agent, when):
     return task.id
 
 
+def an_hour_passes(monkeypatch):
+    monkeypatch.setattr("heeler.actors.journal.wall_clock_of", lambda _: lambda: time.time() + 3600)
+
+
 async def resumed(path, agent, task_id):
     async with Runtime([agent], store=path) as runtime:
         task = await runtime.task(task_id)
@@ -110,7 +114,7 @@ async def test_a_task_whose_deadline_passed_while_nothing_ran_it_says_so(path, m
     agent = scripted([Call("order"), lambda _: forever()], [order.tool("keyed", undo=undo)])
     task_id = await suspended(path, agent, lambda: len(order))
 
-    monkeypatch.setattr("heeler.actors.journal.wall_clock_of", lambda _: lambda: time.time() + 3600)
+    an_hour_passes(monkeypatch)
     result, _ = await resumed(path, agent, task_id)
     assert (result.status, len(undo)) == ("deadline_exhausted", 1)
     assert result.stop.late_cause == "no runtime was running it"
@@ -119,14 +123,46 @@ async def test_a_task_whose_deadline_passed_while_nothing_ran_it_says_so(path, m
 async def test_a_keyed_single_call_is_resumed_for_a_caller_that_asks_again(path):
     acts = Acts(HANG)
     order = acts.tool("keyed", timeout=PATIENCE)
-    async with Runtime(store=path, drain=0) as runtime:
-        caller = asyncio.create_task(runtime.call(order, key="k"))
-        await until(lambda: len(acts))
-    with pytest.raises(Suspended):
-        await caller
+    await suspended_call(path, order, acts)
     async with Runtime(store=path) as runtime:
         call = await runtime.call(order, key="k")
     assert (call.value, acts.keys) == ("ordered", [call.key] * 2)
+
+
+async def suspended_call(path, tool, acts):
+    async with Runtime(store=path, drain=0) as runtime:
+        caller = asyncio.create_task(runtime.call(tool, key="k"))
+        await until(lambda: len(acts))
+    with pytest.raises(Suspended) as raised:
+        await caller
+    return raised.value.task_id
+
+
+async def test_a_call_is_not_resumed_with_another_tool_of_its_name(path):
+    @tool(effect="keyed")
+    async def order():
+        raise AssertionError("This is another shop's tool.")
+
+    acts = Acts(HANG)
+    await suspended_call(path, ours := acts.tool("keyed", timeout=PATIENCE), acts)
+    async with Runtime([scripted([], [order])], store=path) as runtime:
+        assert (await runtime.call(ours, key="k")).value == "ordered"
+
+
+async def test_a_person_can_settle_a_task_that_nothing_has_resumed(path, monkeypatch):
+    acts = Acts(HANG)
+    task_id = await suspended_call(path, acts.tool("write", timeout=PATIENCE), acts)
+    async with Runtime(store=path) as runtime:
+        with pytest.raises(ValueError, match="has not ended"):
+            await (await runtime.task(task_id)).resolve(outcome="done")
+    an_hour_passes(monkeypatch)
+    async with Runtime(store=path) as runtime:
+        result = await (await runtime.task(task_id)).resolve(outcome="done")
+    assert (result.stop.reason, result.calls[0].outcome, result.residue) == (
+        "abandoned",
+        "done",
+        [],
+    )
 
 
 @pytest.mark.parametrize(
@@ -210,7 +246,7 @@ def test_e9_a_tool_that_kills_its_host_is_parked_and_its_neighbour_is_not(tmp_pa
     assert 4 <= deaths <= 5
     assert said.splitlines() == [
         "completed: The model answered.",
-        "needs_review: Its host has died 4 times in a row during a call to fatal.",
+        "needs_review: Its host has died or hung 4 times in a row during a call to fatal.",
     ]
 
 
@@ -267,7 +303,9 @@ async def test_a_journal_of_format_1_opens_whole(tmp_path):
     agent = scripted(["again"]).replace(name="killed")
     async with Runtime([agent], store=path) as runtime:
         tasks = {name: await runtime.task(task_id) for name, task_id in ids.items()}
-        assert (await tasks.pop("killed").next_events(0))[0].prompt == "go"
+        assert (await tasks["killed"].next_events(0))[0].prompt == "go"
+        with pytest.raises(RuntimeError, match="nothing runs it"):
+            await tasks.pop("killed").result()
         results = {name: await task.result() for name, task in tasks.items()}
         assert {name: (it.status, len(it.residue)) for name, it in results.items()} == {
             "done": ("completed", 0),
