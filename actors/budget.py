@@ -9,7 +9,7 @@ from heeler.supervisors.timing import GRACE, JITTER, backoff
 
 _RECENT = 60.0
 """Seconds for which a sample counts. Without an end, one slow spell could bar a call for ever."""
-_LONGEST_PAUSE = 30.0
+LONGEST_PAUSE = 30.0
 _SETTLING = 86_400.0
 """The most that one owner spends on a task's checks and undos."""
 
@@ -100,6 +100,14 @@ class Budget:
         wait = pause_after(failures, asked)
         return wait if self.can_wait(now, wait, call, after) else None
 
+    def shift(self, seconds: float) -> None:
+        """Move every limit, for time that does not count."""
+        self.deadline += seconds
+        self.task_deadline += seconds
+        self.cutoff += seconds
+        self.horizon += seconds
+        self._give_up_at += seconds
+
     def lift(self, now: float) -> float:
         """Free checks and undos of the deadline, and return when the final state is due."""
         # A task that is late already may as well take its reserve to end tidily.
@@ -124,11 +132,11 @@ class Budget:
 
 
 def pause_after(faults: int, asked: float | None) -> float:
-    return backoff(faults, first=1.0, longest=_LONGEST_PAUSE) if asked is None else asked
+    return backoff(faults, first=1.0, longest=LONGEST_PAUSE) if asked is None else asked
 
 
 def longest_pause_after(faults: int) -> float:
-    return min(2.0 ** min(faults - 1, 32), _LONGEST_PAUSE) * JITTER
+    return min(2.0 ** min(faults - 1, 32), LONGEST_PAUSE) * JITTER
 
 
 def milliseconds(seconds: float) -> float:

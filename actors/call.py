@@ -1,6 +1,5 @@
 """One call, from the request to its record."""
 
-from decimal import Decimal
 from typing import Any
 
 import msgspec
@@ -13,25 +12,26 @@ from heeler.actors.job import Job
 from heeler.actors.ledger import may_repeat
 from heeler.actors.model import ToolCall
 from heeler.actors.records import CallError, CallRecord, CallStatus, Outcome, Source
+from heeler.actors.shapes import exact
 from heeler.actors.station import Station
 from heeler.actors.text import clean, clip
+from heeler.actors.tool import BaseTool
 from heeler.actors.values import to_json
 from heeler.actors.verdict import Failure, Verdict
 
 _STATUS: dict[str, CallStatus] = {"timeout": "timed_out", "cancelled": "cancelled"}
 _SECOND_BEST = ("fallback", "stale", "default")
+CALL_CANCELLED = Failure("cancelled", "user", "A person cancelled this call.")
 _INTERRUPTED = Verdict(
     None, Failure("interrupted", "runtime", "The runtime stopped during this call.", fault=True)
 )
 
 
-def _exact(number: str) -> float | str:
-    """An amount that a float would round goes on record as text."""
-    rounded = float(number)
-    return rounded if Decimal(repr(rounded)) == Decimal(number) else number
+def _exact_or_text(number: str) -> float | str:
+    return found if isinstance(found := exact(number), float) else number
 
 
-_decode_object = msgspec.json.Decoder(dict[str, Any], float_hook=_exact).decode
+_decode_object = msgspec.json.Decoder(dict[str, Any], float_hook=_exact_or_text).decode
 
 
 class Call:
@@ -92,13 +92,21 @@ class Call:
             return Failure("invalid_arguments", "validation", message)
         return None
 
+    def all_args(self, tool: BaseTool) -> dict[str, Any]:
+        """With the defaults filled in."""
+        return _decode_object(to_json(tool.check_arguments(self.arguments)))
+
     def take_up(self, started: CallStarted, outcome: Outcome) -> None:
         """Go on with an intent that has been tried before, where it was tried."""
         self.key, self.outcome = started.key, outcome
-        if self.serves is None and self.station and self.station.tool.signature.invents:
-            self.args, self.arguments = started.args, to_json(started.args).decode()
+        self.pin(started.args)
         if started.instead_of is not None and self.station is not None:
             self.station, self.source = self.station.find(started.tool), "fallback"
+
+    def pin(self, args: dict[str, Any]) -> None:
+        """Keep the defaults that were made up when these arguments were first read."""
+        if self.serves is None and self.station and self.station.tool.signature.invents:
+            self.args, self.arguments = args, to_json(args).decode()
 
     def resume(self, job: Job) -> None:
         """Go on from where an earlier owner left this call, if it got as far as a try."""

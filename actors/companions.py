@@ -15,13 +15,13 @@ from heeler.actors.errors import Reject, Retry
 from heeler.actors.host_state import reliance_on_host
 from heeler.actors.records import CallRecord
 from heeler.actors.signature import Signature
-from heeler.actors.tool import BaseTool, CallOptions, Isolation, Role, Tool, is_async
+from heeler.actors.tool import BaseTool, CallOptions, Isolation, Role, Tool, is_async, takes
 from heeler.actors.values import to_json
 from heeler.supervisors.origins import package_of
 
 
 def companion_of(tool: BaseTool, role: Role, function: Any) -> Tool[..., Any]:
-    takes = _count_parameters(tool, role, function)
+    count = _count_parameters(tool, role, function)
     asynchronous = is_async(function)
     isolation: Isolation = "loop" if asynchronous else "thread"
     if tool.isolation == "process" and not (asynchronous and tool.isolation_is_default):
@@ -40,7 +40,7 @@ def companion_of(tool: BaseTool, role: Role, function: Any) -> Tool[..., Any]:
     }
     if tool.concurrency:
         options["concurrency"] = tool.concurrency
-    adapter = _Adapter(function, role, takes, tool.signature, _blank_result(tool))
+    adapter = _Adapter(function, role, count, tool.signature, _blank_result(tool))
     made = Tool(
         adapter.run_async if asynchronous else adapter.run,
         tool.name,
@@ -86,13 +86,13 @@ class _Adapter:
         self,
         function: Callable[..., Any],
         role: Role,
-        takes: int,
+        count: int,
         signature: Signature,
         blank: tuple[object, ...],
     ) -> None:
         self._function = function
         self._role = role
-        self._takes = takes
+        self._takes = count
         self._signature = signature
         self._blank = blank
 
@@ -137,11 +137,8 @@ class _Adapter:
 
 def _count_parameters(tool: BaseTool, role: Role, function: Any) -> int:
     for count in (1, 0) if role == "health" else (2,):
-        try:
-            inspect.signature(function).bind(*[None] * count)
-        except (TypeError, ValueError):
-            continue
-        return count
+        if takes(function, count):
+            return count
     expected = "(ctx), or nothing" if role == "health" else "(ctx, call)"
     raise TypeError(f"Tool {tool.name!r}: {role} must be a function that takes {expected}.")
 

@@ -55,13 +55,22 @@ class Ticket(msgspec.Struct, frozen=True, array_like=True, gc=False):
     connect_timeout: float | None = None
     read_timeout: float | None = None
     sends_key: bool = False
+    data: bytes = b"null"
 
     @classmethod
     def of(
-        cls, tool: "BaseTool", key: str, task_id: str, version: int, user: str | None, tmp: str
+        cls,
+        tool: "BaseTool",
+        key: str,
+        task_id: str,
+        version: int,
+        user: str | None,
+        tmp: str,
+        data: object = None,
     ) -> "Ticket":
         limits = tool.connect_timeout, tool.read_timeout
-        return cls(key, task_id, version, user, tmp, *limits, tool.effect == "keyed")
+        json = b"null" if data is None else msgspec.json.encode(data)
+        return cls(key, task_id, version, user, tmp, *limits, tool.effect == "keyed", json)
 
 
 class Unavailable(msgspec.Struct, frozen=True):
@@ -145,6 +154,11 @@ class Context:
         return self._ticket.user
 
     @property
+    def data(self) -> Any:
+        """A copy of the `data` that the task was submitted with."""
+        return msgspec.json.decode(self._ticket.data)
+
+    @property
     def remaining(self) -> float:
         """Seconds until this try is stopped."""
         return max(self._due - self._clock(), 0.0)
@@ -156,7 +170,7 @@ class Context:
 
     @property
     def deps(self) -> Any:
-        """The runtime's `deps`; in a worker process, what its pool's `setup` returned."""
+        """The runtime's `deps` or the task's; in a worker, what its pool's `setup` returned."""
         self._check()
         if isinstance(self._deps, Unavailable):
             raise RuntimeError(self._deps.why)

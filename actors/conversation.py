@@ -43,11 +43,14 @@ class Conversation:
         "_last",
         "_new_reads",
         "_reads",
+        "archive",
         "calls",
+        "compacted",
         "concluding",
         "failures",
         "first_number",
         "messages",
+        "note",
         "reply",
         "results",
         "step",
@@ -71,6 +74,11 @@ class Conversation:
         """The latest result for each tool and digest of arguments, in the finished steps."""
         self._new_reads: dict[tuple[str, str], CallRecord] = {}
         self.failures: dict[str, Failures] = {}
+        self.note: str | None = None
+        """What Heeler has added for the reply that is awaited."""
+        self.compacted = False
+        """The first message is a summary of `archive`."""
+        self.archive: Sequence[Message] = ()
         self._first = self._last = Snapshot(0, len(self.messages), 0, {})
 
     def unanswered(self) -> list[tuple[int, ToolCall]]:
@@ -83,20 +91,40 @@ class Conversation:
     def latest_read(self, tool: str, digest: str) -> CallRecord | None:
         return self._new_reads.get((tool, digest)) or self._reads.get((tool, digest))
 
+    def transcript(self) -> list[Message]:
+        """The messages, and the results that the model has yet to be sent."""
+        numbered = enumerate(self._asked, self.first_number)
+        return self.messages + [Message("tool", self.results[n], (), it.id) for n, it in numbered]
+
+    def open_with(self, note: str) -> None:
+        self.messages.insert(0, Message("user", note))
+        self._first = self._last = Snapshot(0, len(self.messages), 0, {})
+
+    def start_from(self, summary: str, values: dict[str, str]) -> None:
+        if self.reply is not None:
+            self._finish_step(values)
+        self.archive = [*self.archive, *self.messages[self.compacted :]]
+        self.messages, self.compacted, self.note = [Message("user", summary)], True, None
+        self._last, self.failures = Snapshot(self.step, 1, self.calls, values.copy()), {}
+
     def note_request(self, event: ModelStarted, values: dict[str, str]) -> None:
         if self.reply is not None:
-            for number, asked in enumerate(self._asked, self.first_number):
-                self.messages.append(Message("tool", self.results[number], (), asked.id))
-            self._reads.update(self._new_reads)
-            self.reply, self._asked, self.results, self._new_reads = None, (), {}, {}
-            self._last = Snapshot(self.step, len(self.messages), self.calls, values.copy())
+            self._finish_step(values)
         if event.note is not None:
             self.messages.append(Message("user", event.note))
+            self.note = event.note
         self.concluding = event.last
+
+    def _finish_step(self, values: dict[str, str]) -> None:
+        for number, asked in enumerate(self._asked, self.first_number):
+            self.messages.append(Message("tool", self.results[number], (), asked.id))
+        self._reads.update(self._new_reads)
+        self.reply, self._asked, self.results, self._new_reads = None, (), {}, {}
+        self._last = Snapshot(self.step, len(self.messages), self.calls, values.copy())
 
     def note_reply(self, event: ModelReplied) -> None:
         self.messages.append(event.message)
-        self.reply, self.step = event, event.step
+        self.reply, self.step, self.note = event, event.step, None
         self._asked, self.first_number = event.message.tool_calls, self.calls + 1
         self.calls += len(self._asked)
 
@@ -116,11 +144,13 @@ class Conversation:
 
     def cut_back(self, event: AttemptStarted) -> Snapshot:
         kept = self._last = self._first if event.to_start else self._last
+        if event.to_start and self.compacted:
+            self.messages, self.archive, self.compacted = list(self.archive), (), False
         del self.messages[kept.messages :]
         if event.note is not None:
             self.messages.append(Message("user", event.note))
         self.step, self.reply, self.results, self.failures = kept.step, None, {}, {}
-        self.concluding, self._asked, self._new_reads = False, (), {}
+        self.concluding, self.note, self._asked, self._new_reads = False, None, (), {}
         if event.to_start:
             self._reads = {}
         return kept

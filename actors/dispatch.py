@@ -57,9 +57,11 @@ class Dispatcher:
         assert reply.verdict is not None
         return self._note(call, station, reply.verdict)
 
-    def withdraw(self, why: Failure, *, unless_started: bool = False) -> None:
+    def withdraw(self, why: Failure, *, unless_started: bool = False, only: str = "") -> None:
         """Take back the tries that no executor has yet, and have the executors stop the others."""
         for call, reply in self.busy.items():
+            if only and call.id != only:
+                continue
             held = reply.verdict is None and not reply.withdraw(why)
             if held and call.station and call.station.executor.alive:
                 call.station.executor.tell(Abort(call.id, why, unless_started))
@@ -93,7 +95,7 @@ class Dispatcher:
         if tool.signature.context:
             premises = job.open_premises()
             whose = (call.key, job.id, job.log.version, job.state.submitted.user)
-            ticket = Ticket.of(tool, *whose, premises.tmp)
+            ticket = Ticket.of(tool, *whose, premises.tmp, job.state.submitted.data)
         invoke = Invoke(
             job.id,
             call.id,
@@ -107,6 +109,7 @@ class Dispatcher:
             ticket,
             premises,
             job.facilities,
+            job.deps,
             copy_context(),
             reply,
         )
@@ -115,6 +118,8 @@ class Dispatcher:
     def _note(self, call: Call, station: Station, verdict: Verdict) -> Verdict:
         job, tool, failure = self._job, station.tool, verdict.failure
         del self.busy[call]
+        if job.facilities.secrets is not None:
+            verdict = verdict.without(job.facilities.secrets)
         call.verdict, call.outcome = verdict, outcome_of(tool, verdict, call.outcome)
         if job.premises is not None:
             job.premises.log_state()

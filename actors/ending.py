@@ -9,11 +9,11 @@ from heeler.actors.events import TaskStopping
 from heeler.actors.job import Job
 from heeler.actors.settler import Settler, finish, has_effects_to_settle, stop_work
 from heeler.actors.stops import SHUTDOWN, Ending
+from heeler.actors.streaming import discard_text
 from heeler.actors.tool_calls import ToolCalls
 from heeler.supervisors.actor import Actor
 from heeler.supervisors.scope import Scope
-
-_UNDONE = ("failed", "cancelled", "deadline_exhausted")
+from heeler.supervisors.timing import wake
 
 
 async def end_task(
@@ -28,6 +28,10 @@ async def end_task(
     job.on_interrupt = None
     if ending.status is None:
         job.stopping = job.stopping or ending
+    elif ending.status != "completed" and not ending.retry_from:
+        job.keeps_effects = not _undoes(job, ending)
+    if job.state.streaming:
+        discard_text(job)
     try:
         await stop_work(job, ending, tools.retrier.dispatcher, scope)
     finally:  # even if we are killed here, the task is not left without a state
@@ -43,8 +47,12 @@ async def end_task(
         if ending.status is None:
             job.suspend(ending)
         elif not (ending.retry_from and try_again and try_again(ending)):
-            undo = ending.status in _UNDONE
-            _settle(job, TaskStopping(ending.status, ending.output, stop, undo))
+            _settle(job, TaskStopping(ending.status, ending.output, stop, _undoes(job, ending)))
+            wake(job.quiet)
+
+
+def _undoes(job: Job, ending: Ending) -> bool:
+    return ending.status in job.state.submitted.undo_on if ending.undo is None else ending.undo
 
 
 class Closer(Actor):

@@ -10,7 +10,7 @@ from typing import Any, Literal
 import msgspec
 
 from heeler.actors.model import Message, Usage
-from heeler.actors.records import CallError, CallRecord, Outcome, Residue, Status, Stop
+from heeler.actors.records import UNDO_ON, CallError, CallRecord, Outcome, Residue, Status, Stop
 
 
 class Event(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind", gc=False):
@@ -27,7 +27,7 @@ class Event(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind", gc=Fals
         return str(self.__struct_config__.tag)
 
 
-class TaskSubmitted(Event, frozen=True, tag="task_submitted"):
+class TaskSubmitted(Event, frozen=True, omit_defaults=True, tag="task_submitted"):
     agent: str
     prompt: str
     history: tuple[Message, ...]
@@ -40,6 +40,30 @@ class TaskSubmitted(Event, frozen=True, tag="task_submitted"):
     """The random part of the name of `ctx.tmp`."""
     is_call: bool = False
     """From `Runtime.call`: `agent` is a tool, `prompt` its arguments, and `tools` its origin."""
+    session: str | None = None
+    data: Any = None
+    undo_on: tuple[Status, ...] = UNDO_ON
+    parent: str | None = None
+    reuses: str | None = None
+    """For a single call: the key of an earlier one, whose outcome is unknown, that it repeats."""
+
+
+class TurnBegan(Event, frozen=True, tag="turn_began"):
+    """The earlier turns of its session have ended."""
+
+    note: str | None
+
+
+class ToolsOffered(Event, frozen=True, tag="tools_offered"):
+    """Those that the task's user is allowed, for this attempt."""
+
+    tools: tuple[str, ...]
+
+
+class Compacted(Event, frozen=True, tag="compacted"):
+    summary: str
+    """The whole conversation, from here on."""
+    characters_before: int
 
 
 class ModelStarted(Event, frozen=True, tag="model_started"):
@@ -50,6 +74,20 @@ class ModelStarted(Event, frozen=True, tag="model_started"):
     """The model is asked for a conclusion, and may call no tools."""
     note: str | None = None
     """What Heeler adds to the conversation first."""
+    model: str = ""
+    repair: bool = False
+    """The note says what is wrong with the last answer."""
+
+
+class ModelText(Event, frozen=True, tag="model_text"):
+    step: int
+    text: str
+
+
+class TextDiscarded(Event, frozen=True, tag="text_discarded"):
+    """The text since the last `model_started` belongs to no reply."""
+
+    step: int
 
 
 class ModelReplied(Event, frozen=True, tag="model_replied"):
@@ -66,6 +104,33 @@ class ModelFailed(Event, frozen=True, tag="model_failed"):
     message: str
     elapsed_ms: float
     retry_in: float | None
+
+
+class ApprovalAsked(Event, frozen=True, tag="approval_asked"):
+    call_id: str
+    tool: str
+    args: dict[str, Any]
+    digest: str
+    expires_at: float
+
+
+class ApprovalDecided(Event, frozen=True, tag="approval_decided"):
+    call_id: str
+    decision: str
+    """"approved", "denied" or "expired"."""
+    by: str | None
+    note: str
+
+
+class ChildStarted(Event, frozen=True, tag="child_started"):
+    call_id: str
+    task_id: str
+
+
+class ChildEnded(Event, frozen=True, tag="child_ended"):
+    task_id: str
+    status: Status
+    usage: Usage
 
 
 class CallStarted(Event, frozen=True, tag="call_started"):

@@ -5,7 +5,7 @@ import logging
 from contextvars import Context
 
 from heeler.actors.context import Ticket
-from heeler.actors.job import Facilities
+from heeler.actors.facilities import Facilities
 from heeler.actors.station import Station
 from heeler.actors.tries import Invoke
 from heeler.actors.verdict import Awaited, Verdict
@@ -52,6 +52,7 @@ async def _look(check: Station, facilities: Facilities) -> Verdict:
         Ticket.of(tool, "", "", 0, None, ""),
         None,
         facilities,
+        facilities.deps,
         Context(),
         reply,
     )

@@ -24,7 +24,7 @@ async def run_on_loop(tool: Tool[..., Any], this: Try) -> Value | Failure:
         return this.timeout()
     ctx = None
     if tool.signature.context:
-        ctx = arguments[tool.signature.context] = this.context(_InHost(this), this.scope)
+        ctx = arguments[tool.signature.context] = this.context(InHost(this), this.scope)
     value = await run_body(tool.function(**arguments), ctx, this.scope, this.invoke.grace)
     this.check_on_time()
     return value
@@ -34,7 +34,7 @@ async def run_in_thread(tool: Tool[..., Any], this: Try) -> Value | Failure:
     arguments = tool.signature.bind(this.invoke.arguments)
     if not this.begin():
         return this.timeout()
-    ctx = this.context(_InHost(this), None)
+    ctx = this.context(InHost(this), None)
     if tool.signature.context:
         arguments[tool.signature.context] = ctx
     thread = _ToolThread(tool, arguments, ctx, this.loop)
@@ -46,40 +46,40 @@ async def run_in_thread(tool: Tool[..., Any], this: Try) -> Value | Failure:
     return this.timeout() if thread.late else answer
 
 
-class _InHost:
+class InHost:
     """The `Host` of a tool in this process, which may call from the loop or from any thread."""
 
     def __init__(self, this: Try) -> None:
-        self._this = this
+        self.this = this
 
     def ask(self, request: Request, then: Callable[[Any], Any]) -> Any:
-        loop = self._this.loop
+        loop = self.this.loop
         if asyncio._get_running_loop() is loop:
             return self._serve(request, then)
         return then(asyncio.run_coroutine_threadsafe(self._serve_thread(request), loop).result())
 
     def ask_now(self, request: StateRequest) -> StateText:
-        if asyncio._get_running_loop() is self._this.loop:
-            return serve_now(self._this, request)
+        if asyncio._get_running_loop() is self.this.loop:
+            return serve_now(self.this, request)
         return cast(StateText, self.ask(request, lambda answer: answer))
 
     def tell(self, notice: Notice) -> None:
-        if asyncio._get_running_loop() is self._this.loop:
-            hear(self._this, notice)
+        if asyncio._get_running_loop() is self.this.loop:
+            hear(self.this, notice)
         else:
-            post(self._this.loop, hear, self._this, notice)
+            post(self.this.loop, hear, self.this, notice)
 
     def http(self) -> Any:
-        return self._this.invoke.facilities.http()
+        return self.this.invoke.facilities.http()
 
     def expect_clean_up(self) -> None:
         pass
 
     async def _serve(self, request: Request, then: Callable[[Any], Any]) -> Any:
-        return then(await serve(self._this, request))
+        return then(await serve(self.this, request))
 
     async def _serve_thread(self, request: Request) -> Answer:
-        this = self._this
+        this = self.this
         if not this.stopping and (task := asyncio.current_task()):
             this.scope.adopt(task)
         try:

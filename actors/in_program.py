@@ -1,5 +1,7 @@
 """Runs a command as a tool."""
 
+import msgspec
+
 from heeler.actors.command import Command
 from heeler.actors.text import clean
 from heeler.actors.tries import Try
@@ -8,6 +10,7 @@ from heeler.actors.verdict import Failure
 from heeler.supervisors.errors import Overloaded
 from heeler.supervisors.processes.commands import describe_program
 from heeler.supervisors.processes.keeper import connect
+from heeler.supervisors.processes.orders import Launch
 from heeler.supervisors.processes.process import ProcessEnded
 
 _NO_INPUT = "Commands run with no standard input and no terminal, so they cannot ask anything."
@@ -31,7 +34,7 @@ async def run_command(tool: Command, this: Try) -> Value | Failure:
             cpu=tool.cpu,
         )
         # Each stream keeps its own head and tail, and both still fit in what the model is shown.
-        process = await keeper.launch(launch, keep=tool.max_output // 5)
+        process = await keeper.launch(without_secrets(this, launch), keep=tool.max_output // 5)
     except (OSError, Overloaded) as error:
         return Failure("start_failed", "process", str(error), fault=True, harmless=True)
     this.scope.hold(process)
@@ -47,6 +50,14 @@ async def run_command(tool: Command, this: Try) -> Value | Failure:
     if "Bad file descriptor" in stderr or "/dev/tty" in stderr:
         answer["note"] = _NO_INPUT
     return encode_value(answer)
+
+
+def without_secrets(this: Try, launch: Launch) -> Launch:
+    """As when the host's whole environment is passed on."""
+    if (secrets := this.invoke.facilities.secrets) is None:
+        return launch
+    env = {name: value for name, value in launch.env.items() if not secrets.found_in_line(value)}
+    return msgspec.structs.replace(launch, env=env)
 
 
 def failure_of_death(death: ProcessEnded, this: Try) -> Failure:

@@ -1,14 +1,16 @@
 """A task for as long as this runtime owns it: what outlasts its planners."""
 
 import asyncio
+import inspect
 import os
 import time
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import msgspec
 
 from heeler.actors.budget import Budget, milliseconds
+from heeler.actors.context import Unavailable
 from heeler.actors.errors import Superseded
 from heeler.actors.events import (
     CallStarted,
@@ -18,49 +20,23 @@ from heeler.actors.events import (
     TaskLate,
     TaskSuspended,
 )
-from heeler.actors.lease import Lease
+from heeler.actors.facilities import Facilities, Tell
 from heeler.actors.limits import Limits
-from heeler.actors.locks import Locks
+from heeler.actors.model import Message
 from heeler.actors.premises import Premises
 from heeler.actors.records import CallRecord, Residue, Result, Status, Stop
 from heeler.actors.stops import LEASE_LOST, Ending
 from heeler.actors.task_log import TaskLog
 from heeler.actors.task_state import TaskState
 from heeler.supervisors.scope import Leftover
-from heeler.supervisors.timing import Clock, Timers, resolve
+from heeler.supervisors.timing import resolve, wait_until, wake
 
 if TYPE_CHECKING:
     from heeler.actors.station import Station
 
 PARK_AFTER = 4
 """Deaths of the host in a row during one call. The last try before that is made alone."""
-
-Tell = Callable[[Ending], None]
-
-
-class Facilities(msgspec.Struct, frozen=True):
-    """What a runtime provides to all its tasks."""
-
-    deps: Any
-    timers: Timers
-    now: Clock
-    """Unix time."""
-    locks: Locks
-    http: Callable[[], Any]
-    lease: Lease | None
-    """None on a store that does not outlast the runtime."""
-    start_actor: Callable[[str, Callable[[], object]], Tell | None]
-    """Gives None if the tree takes no more."""
-    tree_stands: Callable[[], bool]
-    blame: Callable[[float], str | None]
-    """Names what has blocked the loop since a given time, if anything has."""
-    on_release: Callable[["Job"], object]
-    trial: asyncio.Lock
-    """Held by the one call that is under suspicion of killing its hosts."""
-
-    @property
-    def can_suspend(self) -> bool:
-        return self.lease is not None
+_TO_BUILD_DEPS = 30.0
 
 
 def new_task_id() -> str:
@@ -69,32 +45,20 @@ def new_task_id() -> str:
 
 
 class Job:
-    __slots__ = (
-        "_actors",
-        "_waiters",
-        "budget",
-        "clock",
-        "decided",
-        "facilities",
-        "id",
-        "late_because",
-        "leaving",
-        "leftovers",
-        "limits",
-        "log",
-        "loop",
-        "now",
-        "on_interrupt",
-        "owed_hooks",
-        "premises",
-        "released",
-        "result",
-        "resumed",
-        "state",
-        "stations",
-        "stopping",
-        "timers",
-    )
+    # What few tasks need has its default here, which costs the others nothing.
+    earlier: tuple[Message, ...] = ()
+    """The earlier turns of its session."""
+    cancelled_calls: tuple[str, ...] = ()
+    on_cancel_call: Callable[[str], None] | None = None
+    on_shift: Callable[[], None] | None = None
+    """Called when the deadline has moved."""
+    keeps_effects = False
+    """It is ending early, and is to undo nothing."""
+    quiet: asyncio.Future[None] | None = None
+    """For a parent, which waits until this task's calls have stopped."""
+    _paused = 0.0
+    _resting: frozenset[asyncio.Future[None]] = frozenset()
+    _has_own_deps = False
 
     def __init__(
         self,
@@ -115,7 +79,9 @@ class Job:
         self.resumed = log.stored > 0
         age = max(self.now() - state.submitted.at, 0) if self.resumed else 0
         self.budget = Budget(limits, self.clock() - age)
-        self.late_because = "no runtime was running it" if age > limits.deadline else None
+        late = self.resumed and age > limits.deadline + state.paused and not state.awaiting
+        self.late_because = "no runtime was running it" if late else None
+        self.deps = facilities.deps
         self.premises: Premises | None = Premises(self) if self.resumed else None
         self.leftovers: list[tuple[Leftover, Residue]] = []
         self.owed_hooks: list[tuple[Station, CallRecord]] = []
@@ -131,6 +97,8 @@ class Job:
         self._actors = 0
         self._waiters: list[asyncio.Future[Result | None]] = []
         log.on_superseded = lambda: self.interrupt(LEASE_LOST)
+        if self.resumed:
+            self.follow_pause()
 
     @property
     def suspending(self) -> bool:
@@ -149,6 +117,46 @@ class Job:
     def record(self, event: Event) -> None:
         self.log.add(event)
         self.state.apply(event)
+
+    def hide(self, text: str) -> str:
+        return text if self.facilities.secrets is None else self.facilities.secrets.hide(text)
+
+    def follow_pause(self) -> None:
+        """Bring the deadline and the listed status into line with the state's approvals."""
+        if (paused := self.state.paused) != self._paused:
+            self.budget.shift(paused - self._paused)
+            self._paused = paused
+            self.log.restate("awaiting_approval" if self.state.awaiting else "running")
+            if self.on_shift is not None:
+                self.on_shift()
+        self.stir()
+
+    async def rest(self, seconds: float) -> None:
+        """Sleep, until the time is over or `stir` is called."""
+        stirred = self.loop.create_future()
+        self._resting |= {stirred}
+        try:
+            await wait_until(self.clock() + seconds, [stirred])
+        finally:
+            self._resting -= {stirred}
+
+    def stir(self) -> None:
+        for stirred in self._resting:
+            wake(stirred)
+
+    async def build_deps(self) -> str | None:
+        """Call `task_deps`, once for each owner. Returns why that failed, if it did."""
+        if self._has_own_deps or (build := self.facilities.task_deps) is None:
+            return None
+        try:
+            deps = build(self.state.submitted.user, self.state.submitted.data)
+            async with asyncio.timeout(_TO_BUILD_DEPS):
+                self.deps = await deps if inspect.isawaitable(deps) else deps
+        except Exception as error:
+            self.deps = Unavailable(why := f"task_deps failed: {error!r}")
+            return why
+        self._has_own_deps = True
+        return None
 
     def hand_to(self, actor: Callable[[], object]) -> bool:
         """Start the actor that runs the task from here on. False if that is not possible."""
@@ -228,6 +236,8 @@ class Job:
         self, status: Status, output: str | None, stop: Stop, residue: list[Residue], settling: bool
     ) -> None:
         """Write the one final state. Waiters get the result when it is stored."""
+        if (secrets := self.facilities.secrets) is not None:
+            stop = secrets.hide_within(stop)
         if not settling:
             self._let_go(residue)
         asked_at, deadline = self.clock(), self.budget.task_deadline
@@ -293,7 +303,9 @@ class Job:
 
     def _release(self) -> None:
         self.released = True
-        self.log.on_superseded = self.premises = None  # cycles that would wait for the collector
+        # Cycles that would wait for the collector.
+        self.log.on_superseded = self.premises = self.on_cancel_call = self.on_shift = None
+        wake(self.quiet)
         self.facilities.on_release(self)
         self._wake()
 

@@ -6,6 +6,7 @@ import os
 from itertools import islice
 
 from heeler.actors.errors import JournalError
+from heeler.actors.secrets import Secrets
 from heeler.actors.store import InstantStore, Store
 from heeler.actors.task_log import TaskLog
 from heeler.supervisors.actor import Actor
@@ -23,8 +24,9 @@ _LOGS_PER_COMMIT = 500
 class Journal:
     """The logs that have events to store. It outlives the writer, so a crash loses none."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, secrets: Secrets | None) -> None:
         self.store = store
+        self.secrets = secrets
         self.loop = asyncio.get_running_loop()
         self.now = wall_clock_of(self.loop)
         self.owner = os.urandom(8).hex()

@@ -12,6 +12,7 @@ import msgspec
 from heeler.actors.errors import JournalError
 from heeler.actors.journal import Journal
 from heeler.actors.store import Owner, SharedStore
+from heeler.actors.words import Cancel
 
 logger = logging.getLogger("heeler")
 
@@ -41,8 +42,10 @@ class Lease:
     async def disclaim_doubted(self, held: Container[str]) -> None:
         """A submitter has heard that its task was refused, so that one must not run."""
         for task_id, submission in list(self._doubted.items()):
+            if submission:
+                await self.store.leave_word(task_id, Cancel())
             if submission or task_id not in held:
-                await self.store.disclaim(task_id, self._owner.id, cancel=submission)
+                await self.store.disclaim(task_id, self._owner.id)
             del self._doubted[task_id]
 
     async def give_up(self) -> None:

@@ -211,6 +211,8 @@ def describe(intent: Intent) -> str:
     call = f"{intent.asked} {_brief(intent.started.args)}"
     if intent.outcome == "done":
         return f"{call} took effect, with the result {_brief(intent.value)}"
+    if intent.outcome == "undone":
+        return f"{call} has been undone"
     return f"{call} may have taken effect"
 
 

@@ -25,6 +25,12 @@ class Limits:
     max_steps: int = 10
     max_calls: int = 32
     """Tool calls in one step. Further ones are refused."""
+    approval: float = 86_400.0
+    """For a person to decide on one call. The deadline stands still meanwhile."""
+    tokens: int | None = None
+    """In and out, over the whole task and its children."""
+    context: int | None = None
+    """Tokens that the model can take in. Near that, the conversation is compacted."""
 
     def __new__(cls, **named: Any) -> Self:
         known = [field.name for field in fields(cls)]
@@ -43,6 +49,9 @@ class Limits:
         check_count("attempts", self.attempts, most=100)
         check_count("max_steps", self.max_steps)
         check_count("max_calls", self.max_calls)
+        check_seconds("approval", self.approval)
+        check_count("tokens", self.tokens, optional=True)
+        check_count("context", self.context, optional=True)
         if self.reserve is not None and self.reserve >= self.deadline:
             raise ValueError(
                 f"reserve={self.reserve:g} leaves no time within deadline={self.deadline:g}."

@@ -1,6 +1,6 @@
 """What a planner says to a model and hears back, in no provider's format."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Literal, Protocol
 
@@ -31,6 +31,16 @@ class Message(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     reasoning: str | None = None
     """Goes back to the provider unchanged."""
     native: Native | None = None
+
+
+def size_of(messages: Iterable[Message]) -> int:
+    """In characters."""
+    return sum(
+        len(message.content)
+        + len(message.reasoning or "")
+        + sum(len(call.arguments) for call in message.tool_calls)
+        for message in messages
+    )
 
 
 class ToolSpec(msgspec.Struct, frozen=True):

@@ -2,28 +2,34 @@
 
 import asyncio
 import logging
+from collections.abc import Sequence
 from math import inf
 from typing import Any
 
 import msgspec
 
 from heeler.actors.breaker import Circuit
-from heeler.actors.budget import NO_CALL, Pace, milliseconds
+from heeler.actors.budget import LONGEST_PAUSE, NO_CALL, Pace, milliseconds
 from heeler.actors.errors import ModelError
 from heeler.actors.events import ModelFailed, ModelReplied, ModelStarted
 from heeler.actors.job import Job
 from heeler.actors.model import Reply, Request, Respond, ToolSpec
+from heeler.actors.sessions import whole_conversation
 from heeler.actors.stops import Ending, Halt, out_of_time
+from heeler.actors.streaming import TextStream, discard_text
 from heeler.actors.task_state import MODEL
 from heeler.actors.text import clean, clip
 from heeler.supervisors.timing import Alarm
 
 logger = logging.getLogger("heeler")
 
+OVERFLOW = "context_overflow"
+
 
 class Line(msgspec.Struct, frozen=True):
     """How tasks reach one model, and what they know of it together."""
 
+    name: str
     respond: Respond
     pace: Pace
     circuit: Circuit
@@ -39,16 +45,18 @@ class ModelCalls:
         "_instructions",
         "_job",
         "_line",
-        "_specs",
+        "_rest",
+        "_text",
+        "specs",
     )
 
-    def __init__(
-        self, job: Job, line: Line, instructions: str, specs: tuple[ToolSpec, ...]
-    ) -> None:
+    def __init__(self, job: Job, lines: Sequence[Line], instructions: str) -> None:
         self._job = job
-        self._line = line
+        self._line, self._rest = lines[0], lines[1:]
+        """Once it has fallen back, an attempt stays with that model, and so with its cache."""
         self._instructions = instructions
-        self._specs = specs
+        self.specs: tuple[ToolSpec, ...] = ()
+        self._text: TextStream | None = None
         self._alarm = Alarm(job.timers, self._expire)
         self._caller: asyncio.Task[Any] | None = None
         self._expired = self._halted = False
@@ -58,20 +66,25 @@ class ModelCalls:
     def busy(self) -> bool:
         return self._began is not None
 
-    async def ask(self, last: bool, note: str | None) -> ModelReplied:
+    async def ask(self, last: bool, note: str | None, repair: bool) -> ModelReplied:
         """`note` is added to the conversation first. Raises `Halt` if there can be no reply."""
         job, attempt = self._job, 0
         self._caller = asyncio.current_task()
         while True:
             attempt += 1
-            if job.state.strikes and job.suspects(MODEL):
-                async with job.facilities.trial:
-                    reply = await self._try_once(attempt, last, note)
-            else:
-                reply = await self._try_once(attempt, last, note)
-            if isinstance(reply, ModelReplied):
-                return reply
-            await asyncio.sleep(self._failed(reply, attempt))
+            try:
+                if job.state.strikes and job.suspects(MODEL):
+                    async with job.facilities.trial:
+                        reply = await self._try_once(attempt, last, note, repair)
+                else:
+                    reply = await self._try_once(attempt, last, note, repair)
+                if isinstance(reply, ModelReplied):
+                    return reply
+                await asyncio.sleep(self._failed(reply, attempt))
+            except Halt as halt:
+                if not self._rest or halt.ending.layer != "model" or halt.ending.reason == OVERFLOW:
+                    raise
+                self._line, self._rest, attempt = self._rest[0], self._rest[1:], 0
 
     def halt(self, ending: Ending) -> None:
         """No call starts or counts from now on. The planner cancels the one under way."""
@@ -82,7 +95,7 @@ class ModelCalls:
             self._log_failure(code, ending.message, None)
 
     async def _try_once(
-        self, attempt: int, last: bool, note: str | None
+        self, attempt: int, last: bool, note: str | None, repair: bool
     ) -> ModelReplied | ModelError:
         job, line, conversation = self._job, self._line, self._job.state.conversation
         phase = line.circuit.phase if line.circuit.closed else await self._pass_breaker()
@@ -94,15 +107,16 @@ class ModelCalls:
             if self._halted or not job.budget.fits(began, line.pace):
                 raise Halt(out_of_time(job.limits))
             due, layer = job.budget.window(began, job.limits.model, "model")
-            step, note = conversation.step + 1, None if conversation.concluding else note
-            job.record(ModelStarted(step, attempt, milliseconds(due - began), last, note))
+            step, window = conversation.step + 1, milliseconds(due - began)
+            if note is not None and note == conversation.note:  # from an earlier try
+                note, repair = None, False
+            job.record(ModelStarted(step, attempt, window, last, note, line.name, repair))
             if job.resumed:
                 await job.log.commit()  # so that the log shows it, if this host dies too
             self._began, self._expired = began, False
             self._alarm.set(due)
-            request = Request(
-                self._instructions, tuple(conversation.messages), self._specs, not last
-            )
+            messages = whole_conversation(job)
+            request = Request(self._instructions, messages, self.specs, not last, self._hear_text)
             reply: Reply | ModelError
             try:
                 reply = await line.respond(request)
@@ -132,8 +146,11 @@ class ModelCalls:
         job, circuit = self._job, self._line.circuit
         while (phase := await circuit.enter(job.clock)) is None:
             wait = circuit.open_for(job.clock())
-            if job.state.model_faults > job.limits.model_retries or not job.budget.can_wait(
-                job.clock(), wait, self._line.pace, NO_CALL
+            seen_failing = job.state.model_faults > job.limits.model_retries
+            if (
+                self._rest
+                or seen_failing
+                or not job.budget.can_wait(job.clock(), wait, self._line.pace, NO_CALL)
             ):
                 message = f"The model has been failing, and is left alone for another {wait:.0f} s."
                 if job.state.model_failure:
@@ -142,6 +159,16 @@ class ModelCalls:
                 raise Halt(Ending("failed", "model", "circuit_open", message))
             await asyncio.sleep(wait)
         return phase
+
+    def _hear_text(self, piece: str) -> None:
+        if self._began is not None:
+            self._text = self._text or TextStream(self._job)
+            self._text.add(piece)
+
+    def _close_text(self, *, whole: bool) -> None:
+        if self._text is not None:
+            self._text.close(whole=whole)
+            self._text = None
 
     def _expire(self) -> None:
         self._expired = True
@@ -159,6 +186,8 @@ class ModelCalls:
     def _replied(self, step: int, reply: Reply, began: float) -> ModelReplied:
         now, self._began = self._job.clock(), None
         self._line.pace.record(now, now - began)
+        if self._text is not None:
+            self._close_text(whole=True)
         elapsed = milliseconds(now - began)
         replied = ModelReplied(step, reply.message, reply.cut_short, reply.usage, elapsed)
         self._job.record(replied)
@@ -166,9 +195,12 @@ class ModelCalls:
 
     def _failed(self, error: ModelError, attempt: int) -> float:
         """Return the wait before the next try, or raise `Halt`."""
-        job, message, wait = self._job, clip(clean(str(error)), 2_000), None
+        job, message, wait = self._job, clip(clean(self._job.hide(str(error))), 2_000), None
         retries_left = attempt <= job.limits.model_retries
-        if error.retryable and (retries_left or job.state.attempt < job.limits.attempts):
+        may_start_again = not self._rest and job.state.attempt < job.limits.attempts
+        if self._rest and (error.retry_after or 0) > LONGEST_PAUSE:
+            retries_left = False
+        if error.retryable and (retries_left or may_start_again):
             pace = self._line.pace
             wait = job.budget.retry_in(job.clock(), attempt, pace, NO_CALL, error.retry_after)
             if wait is None:
@@ -190,6 +222,8 @@ class ModelCalls:
         elapsed = milliseconds(now - (now if self._began is None else self._began))
         self._began = None
         job.record(ModelFailed(job.state.conversation.step + 1, code, message, elapsed, wait))
+        self._close_text(whole=False)
+        discard_text(job)
 
 
 def _as_model_error(error: Exception) -> ModelError:

@@ -1,21 +1,23 @@
 """The actor that carries out one attempt at a task."""
 
 import asyncio
-from collections.abc import Mapping
 from functools import partial
 
 import msgspec
 
 from heeler.actors import wording
+from heeler.actors.brief import Brief
+from heeler.actors.compaction import compact_after_overflow, compact_if_near, tokens_of_next_request
 from heeler.actors.ending import end_task
 from heeler.actors.errors import JournalError
-from heeler.actors.events import AttemptStarted, ModelReplied
+from heeler.actors.events import AttemptStarted, ModelReplied, ToolsOffered
 from heeler.actors.job import Job
-from heeler.actors.model import ToolSpec
-from heeler.actors.model_calls import Line, ModelCalls
+from heeler.actors.model_calls import OVERFLOW, ModelCalls
+from heeler.actors.permissions import allowed_of
+from heeler.actors.sessions import take_turn
 from heeler.actors.settler import to_undo
-from heeler.actors.station import Station
-from heeler.actors.stops import SUSPENDED, Ending, Halt, journal_failed, out_of_time
+from heeler.actors.stops import SUSPENDED, Ending, Halt, journal_failed, no_deps, out_of_time
+from heeler.actors.streaming import discard_text
 from heeler.actors.text import clean
 from heeler.actors.tool_calls import ToolCalls
 from heeler.actors.verdict import Failure
@@ -24,30 +26,7 @@ from heeler.supervisors.timing import Alarm
 
 _LAST_STEP = Failure("last_step", "validation", "Not run: no tool may be called in the last step.")
 _CUT_SHORT = Failure("reply_cut_short", "validation", "Not run: the reply was cut off midway.")
-
-
-class Brief(msgspec.Struct, frozen=True):
-    """An agent, made ready to run."""
-
-    instructions: str
-    names: tuple[str, ...]
-    specs: tuple[ToolSpec, ...]
-    stations: Mapping[str, Station]
-    watched: tuple[Station, ...]
-    """Those that have a health check."""
-    model: Line
-
-    def offer(self) -> tuple[str, ...]:
-        """The tools for an attempt that starts now."""
-        if not self.watched:
-            return self.names
-        return tuple(name for name in self.names if self.stations[name].of_use)
-
-    def specs_of(self, names: tuple[str, ...]) -> tuple[ToolSpec, ...]:
-        if names == self.names:
-            return self.specs
-        by_name = {spec.name: spec for spec in self.specs}
-        return tuple(by_name[name] for name in names if name in by_name)
+_REPAIRS = 2
 
 
 class Planner(Actor):
@@ -61,24 +40,32 @@ class Planner(Actor):
         self._job = job
         self._brief = brief
         self._pause = pause
-        self._specs = brief.specs_of(job.state.tools)
-        self._model = ModelCalls(job, brief.model, brief.instructions, self._specs)
-        self._tools = ToolCalls(job, brief.model.pace)
+        self._model = ModelCalls(job, brief.models, brief.instructions)
+        self._tools = ToolCalls(job, brief.models[0].pace)
         self._cutoff = Alarm(job.timers, self._time_up)
         self._ending = False
 
     async def _converse(self) -> Ending:
         job, state, conversation = self._job, self._job.state, self._job.state.conversation
         reply = conversation.reply  # a resumed task may be in the middle of a step
+        repair = None
         while True:
             job.budget.begin_step(job.clock())
-            if reply is None:
-                last = conversation.step + 1 >= job.limits.max_steps or state.short_of_time
-                reply = await self._model.ask(last, self._conclusion() if last else None)
+            while reply is None:
+                last = self._must_conclude()
+                note = repair or (self._conclusion() if last else None)
+                try:
+                    reply = await self._model.ask(last, note, repair is not None)
+                except Halt as halt:
+                    if halt.ending.reason != OVERFLOW or not compact_after_overflow(job):
+                        raise
 
             if conversation.concluding or not reply.message.tool_calls:
                 self._tools.refuse(_LAST_STEP)
-                return self._judge(reply)
+                if isinstance(judged := self._check_output(self._judge(reply)), Ending):
+                    return judged
+                reply, repair = None, judged
+                continue
             if reply.cut_short:
                 self._tools.refuse(_CUT_SHORT)
             else:
@@ -86,13 +73,42 @@ class Planner(Actor):
             if state.restart is not None:
                 message = f"A tool asked for a fresh start: {state.restart}"
                 return Ending("failed", "tool", "restart", message, retry_from="start")
-            reply = None
+            reply = repair = None
+
+    def _must_conclude(self) -> bool:
+        """Whether the next step is the last. Raises `Halt` if there are no tokens even for that."""
+        job, state, limits = self._job, self._job.state, self._job.limits
+        if limits.context is not None:
+            compact_if_near(job, limits.context)
+        if limits.tokens is not None:
+            left, needed = limits.tokens - state.usage.total, tokens_of_next_request(job)
+            if needed >= left:
+                message = f"The task's {limits.tokens:,} tokens leave too few for another step."
+                raise Halt(Ending("failed", "planner", "tokens", message))
+            if 2.5 * needed >= left:  # the request after this one would be larger still
+                return True
+        return state.conversation.step + 1 >= limits.max_steps or state.short_of_time
 
     def _conclusion(self) -> str | None:
         job = self._job
-        if not self._specs:
+        if not self._model.specs:
             return None
-        return wording.conclusion([it for it, _ in to_undo(job)] if job.state.short_of_time else [])
+        undoes = job.state.short_of_time and "deadline_exhausted" in job.state.submitted.undo_on
+        return wording.conclusion([intent for intent, _ in to_undo(job)] if undoes else [])
+
+    def _check_output(self, ending: Ending) -> Ending | str:
+        """The ending, or what to tell the model about an answer of the wrong shape."""
+        if (output := self._brief.output) is None or ending.status != "completed":
+            return ending
+        json = output.json_in(ending.output or "")
+        try:
+            output.read(json)
+        except ValueError as mistake:
+            if self._job.state.repairs < _REPAIRS:
+                return wording.repair(str(mistake))
+            message = f"The answer does not fit the agent's output type: {mistake}"
+            return Ending("failed", "model", "invalid_output", message, ending.output)
+        return msgspec.structs.replace(ending, output=json)
 
     def _judge(self, reply: ModelReplied) -> Ending:
         """How the task ends, given the model's last reply."""
@@ -102,17 +118,24 @@ class Planner(Actor):
         if reply.cut_short:
             message = f"The model's answer was cut off ({reply.cut_short})."
             return Ending("failed", "model", reply.cut_short, message, answer)
+        if reply.message.tool_calls and reply.step < limits.max_steps:
+            message = "The model still wanted tools when the task's tokens had run out."
+            return Ending("failed", "planner", "tokens", message, answer or None)
         if reply.message.tool_calls:
             message = f"The model still wanted tools in the last of {limits.max_steps} steps."
             return Ending("failed", "planner", "max_steps", message, answer or None)
-        if state.conversation.concluding and reply.step > 1:
+        if state.conversation.concluding and reply.step < limits.max_steps:
+            message = f"The model was made to conclude within {limits.tokens or 0:,} tokens."
+            return Ending("completed", "planner", "tokens", message, answer)
+        if state.conversation.concluding and limits.max_steps > 1:
             message = f"The model was made to conclude in the last of {limits.max_steps} steps."
             return Ending("completed", "planner", "max_steps", message, answer)
         return Ending("completed", "model", "answered", "The model answered.", answer)
 
     async def on_start(self) -> None:
         self.spawn(self._work())
-        self._cutoff.set(self._job.budget.cutoff)
+        self._job.on_shift = self._set_cutoff
+        self._set_cutoff()
 
     async def on_receive(self, message: Ending) -> None:
         tries = self._tools.retrier.dispatcher
@@ -135,8 +158,7 @@ class Planner(Actor):
         job = self._job
         try:
             await job.log.commit()  # nothing is done for a task that is not on record
-            if job.state.attempt > 1:
-                await self._clear_earlier_attempts()
+            await self._get_ready()
             ending = await self._converse()
         except Halt as halt:
             ending = halt.ending
@@ -146,6 +168,20 @@ class Planner(Actor):
             self.scope.disown(asyncio.current_task())  # it ends here, and needs no stopping
             self.address.tell(ending)
 
+    async def _get_ready(self) -> None:
+        job, state, brief = self._job, self._job.state, self._brief
+        if state.streaming:
+            discard_text(job)
+        if state.submitted.session is not None:
+            await take_turn(job)
+        if job.facilities.task_deps is not None and (why := await job.build_deps()):
+            raise Halt(no_deps(why))
+        if state.attempt > 1:
+            await self._clear_earlier_attempts()
+        if brief.has_allow_rules and not state.vetted:
+            job.record(ToolsOffered(await allowed_of(job, state.tools)))
+        self._model.specs = brief.specs_of(state.tools)
+
     async def _clear_earlier_attempts(self) -> None:
         job = self._job
         await self._tools.retrier.run_hooks()
@@ -154,6 +190,9 @@ class Planner(Actor):
                 last_attempt=job.state.attempt - 1, by=job.budget.cutoff
             )
         await asyncio.sleep(self._pause)
+
+    def _set_cutoff(self) -> None:
+        self._cutoff.set(self._job.budget.cutoff)
 
     def _time_up(self) -> None:
         self.address.tell(out_of_time(self._job.limits))

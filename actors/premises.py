@@ -74,6 +74,8 @@ class Premises:
         if not isinstance(request, WriteState):
             return StateText(msgspec.json.encode(list(values)).decode())
         name, text = request.name, request.text
+        if (secrets := job.facilities.secrets) and secrets.found_in(f"{name} {text}"):
+            raise ValueError("ctx.state is kept in the journal, so it cannot hold a secret.")
         if text is not None:
             after = {**values, name: text}
             if len(after) > _MAX_NAMES or sum(map(len, (*after, *after.values()))) > MAX_STATE:

@@ -7,6 +7,7 @@ import msgspec
 from heeler.actors.model import Usage
 
 Status = Literal["completed", "failed", "cancelled", "deadline_exhausted", "needs_review"]
+UNDO_ON: tuple[Status, ...] = ("failed", "cancelled", "deadline_exhausted")
 CallStatus = Literal["completed", "degraded", "failed", "timed_out", "cancelled", "refused"]
 Outcome = Literal["done", "none", "unknown", "undone"]
 Source = Literal["check", "replay", "cache", "fallback", "stale", "default"]
@@ -95,7 +96,8 @@ class Residue(msgspec.Struct, frozen=True, gc=False):
 class Result(msgspec.Struct, frozen=True, gc=False):
     task_id: str
     status: Status
-    output: str | None
+    output: Any
+    """The answer, in the agent's `output` type if it has one and the task saw its work through."""
     stop: Stop
     calls: list[CallRecord]
     residue: list[Residue]

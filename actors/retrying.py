@@ -4,7 +4,7 @@ import asyncio
 from math import inf
 
 from heeler.actors.budget import NO_CALL, Pace
-from heeler.actors.call import Call
+from heeler.actors.call import CALL_CANCELLED, Call
 from heeler.actors.dispatch import Dispatcher
 from heeler.actors.events import CallEnded, CallRetrying, EffectSettled
 from heeler.actors.job import PARK_AFTER, Job
@@ -51,7 +51,8 @@ class Retrier:
                     if call.verdict is not None and call.verdict.failure is None:
                         return call.verdict
                     continue
-                verdict = verdict or Verdict(None, refusal, started=False)
+                if verdict is None or refusal is CALL_CANCELLED:
+                    verdict = Verdict(None, refusal, started=False)
 
             ledger = job.state.ledger
             intent = ledger.intents.get(call.key) if ledger and not call.serves else None
@@ -72,6 +73,7 @@ class Retrier:
         job, checker, key = self._job, station.companions.get("check"), intent.started.key
         while checker is not None and intent.outcome == "unknown" and not job.stopping:
             wait = inf if intent.abandoned else intent.quiet_at + station.tool.settle - job.now()
+            wait = 0 if station.tool.checks_are_final else wait
             if wait > 0 and not at_once:
                 if wait == inf or not self._can_wait(wait, checker):
                     return
@@ -143,7 +145,7 @@ class Retrier:
                 wait = self._wait_before(call, station)
         while not isinstance(wait, Failure):
             if wait > 0.001:  # timers may fire a shade early
-                await asyncio.sleep(wait)
+                await job.rest(wait)
             elif job.state.caps and (rival := self._rival(call, station)):
                 await asyncio.wait([rival])
             else:
@@ -156,6 +158,8 @@ class Retrier:
         job, tool, state = self._job, station.tool, self._job.state
         if job.stopping:
             return job.stopping.failure
+        if call.id in job.cancelled_calls:
+            return CALL_CANCELLED
         for left, listed in job.leftovers:
             in_the_way = listed.call_id == call.id if call.serves else listed.tool == tool.name
             if in_the_way and not left.ended.done():

@@ -6,6 +6,7 @@ from functools import partial
 import msgspec
 
 from heeler.actors.context import NO_TASK
+from heeler.actors.in_program import without_secrets
 from heeler.actors.locks import Claim
 from heeler.actors.premises import Premises
 from heeler.actors.requests import (
@@ -33,6 +34,8 @@ _MAX_LOCKS = 1_000
 
 
 async def serve(this: Try, request: Request) -> Answer:
+    if isinstance(request, Exec | StartService):
+        request = msgspec.structs.replace(request, launch=without_secrets(this, request.launch))
     if isinstance(request, Exec) and not this.stopping:
         return await _execute(this, request)
     premises = _premises(this)

@@ -37,6 +37,8 @@ class Settler(Actor):
 
     async def _settle(self) -> None:
         job, retrier = self._job, self._retrier
+        job.keeps_effects = self._stopping.status != "completed" and not self._stopping.undo
+        await job.build_deps()  # if that fails, so does each check or undo that needs them
         await retrier.run_hooks()
         for intent, station in list(to_check(job)):
             await retrier.check(intent, station, at_once=True, name="last_check")
@@ -175,7 +177,8 @@ def _residue(job: Job, stopping: TaskStopping, *, settling: bool) -> list[Residu
     residue = []
     if ledger := job.state.ledger:
         pending = {intent for intent, _ in to_undo(job)} if settling and stopping.undo else ()
-        residue = ledger.residue(completed=stopping.status == "completed", to_undo=pending)
+        completed = stopping.status == "completed" and not stopping.undo
+        residue = ledger.residue(completed=completed, to_undo=pending)
     residue += [*job.state.left_elsewhere, *(listed for _, listed in job.leftovers)]
     if job.premises is not None and not settling:
         residue += job.premises.files_left()

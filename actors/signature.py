@@ -2,10 +2,9 @@
 
 import decimal
 import inspect
-import re
 import sys
 import typing
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from decimal import Decimal
 from hashlib import blake2b
 from typing import Any, NamedTuple, Self
@@ -13,11 +12,12 @@ from typing import Any, NamedTuple, Self
 import msgspec
 
 from heeler.actors.context import Context
-from heeler.actors.values import check_depth
+from heeler.actors.shapes import decoder, is_model, schema_of
+from heeler.actors.values import as_plain, check_depth, check_finite
 
 _REQUIRED = inspect.Parameter.empty
 _UNROUNDED = decimal.Context(decimal.MAX_PREC, Emin=decimal.MIN_EMIN, Emax=decimal.MAX_EMAX)
-_INVENTING = r"default_factory=(?!<class '(list|dict|set)'>|NODEFAULT)"
+_PLAIN_FACTORIES = (list, dict, set, None, msgspec.NODEFAULT)
 _BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 _encode_sorted = msgspec.json.Encoder(order="deterministic", enc_hook=repr).encode
 
@@ -36,13 +36,11 @@ class Signature:
         self._arguments = msgspec.defstruct(
             "Arguments", map(_field, parameters), kw_only=True, forbid_unknown_fields=True
         )
-        self._strict = msgspec.json.Decoder(self._arguments).decode
-        self._lax = msgspec.json.Decoder(self._arguments, strict=False).decode
+        self._strict = decoder(self._arguments, strict=True)
+        self._lax = decoder(self._arguments, strict=False)
         described = repr(msgspec.inspect.type_info(self._arguments))
-        self._has_decimals = "DecimalType" in described
-        self.invents = any(
-            re.search(_INVENTING, repr(msgspec.inspect.type_info(it.type))) for it in parameters
-        )
+        self._has_decimals = "DecimalType" in described or "CustomType" in described
+        self.invents = any(_invents(it.type) for it in parameters)
         """Whether a default within a parameter's type may differ each time, like a new uuid."""
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -79,35 +77,25 @@ class Signature:
             arguments, suspect = self._lax(json), True  # models often quote numbers
         except RecursionError:
             raise ValueError("it is nested too deeply") from None
-        # Wherever text passes for a number, so does "NaN".
-        if suspect and not _finite(
-            msgspec.to_builtins(arguments, builtin_types=[Decimal], enc_hook=repr)
-        ):
-            raise ValueError("Expected a finite number")
+        if suspect:
+            check_finite(arguments)
         return msgspec.structs.asdict(arguments)
 
     def digest(self, json: str, arguments: dict[str, Any]) -> str:
         """Equal for equal arguments, however they were spelled. `arguments` is `bind(json)`."""
         plain = msgspec.json.decode(json) if self.invents else arguments
-        if self._has_decimals:
-            plain = _normalised(msgspec.to_builtins(plain, builtin_types=[Decimal], enc_hook=repr))
         try:
-            text = _encode_sorted(plain)
+            text = _encode_sorted(_normalised(as_plain(plain)) if self._has_decimals else plain)
         except TypeError:  # only keys that are strings can be sorted
-            text = _encode_sorted(msgspec.to_builtins(plain, str_keys=True, enc_hook=repr))
+            text = _encode_sorted(as_plain(plain))
         return blake2b(text, digest_size=12).hexdigest()
 
     def schema(self, descriptions: dict[str, str]) -> dict[str, Any]:
-        """JSON Schema, with references written out, since some providers refuse them."""
-        whole = msgspec.json.schema(self._arguments)
-        recursive: set[str] = set()
-        schema: dict[str, Any] = _inline({"$ref": whole["$ref"]}, whole["$defs"], (), recursive)
+        schema = schema_of(self._arguments)
         del schema["title"]
         for name, described in schema["properties"].items():
             if name in descriptions:
                 described["description"] = descriptions[name]
-        if recursive:
-            schema["$defs"] = whole["$defs"]
         return schema
 
 
@@ -137,12 +125,29 @@ def _resolve(parameter: inspect.Parameter, function: Callable[..., Any]) -> Any:
 
 def _check_supported(name: str, kind: Any) -> None:
     try:
-        msgspec.json.schema(kind)
+        schema_of(kind)
     except TypeError:
         raise TypeError(
             f"parameter {name!r} has type {kind!r}, which has no JSON form. Use str, numbers, "
-            "lists, dicts, Literal, enums, dates, dataclasses, TypedDicts or msgspec structs"
+            "lists, dicts, Literal, enums, dates, dataclasses, "
+            "TypedDicts, structs or Pydantic models"
         ) from None
+
+
+def _invents(kind: Any, seen: frozenset[int] = frozenset()) -> bool:
+    if id(kind) in seen:
+        return False
+    fields: Iterable[Any] = ()
+    if is_model(kind):
+        fields = [(it.annotation, it.default_factory) for it in kind.model_fields.values()]
+    elif isinstance(kind, type) and not typing.get_args(kind):
+        found = getattr(msgspec.inspect.type_info(kind), "fields", ())
+        hints = typing.get_type_hints(kind) if found else {}
+        fields = [(hints.get(it.name), it.default_factory) for it in found]
+    return any(
+        factory not in _PLAIN_FACTORIES or _invents(inner, seen | {id(kind)})
+        for inner, factory in (*fields, *((it, None) for it in typing.get_args(kind)))
+    )
 
 
 def _field(parameter: Parameter) -> Any:
@@ -154,24 +159,6 @@ def _field(parameter: Parameter) -> Any:
     return name, kind, msgspec.field(default_factory=lambda: default)
 
 
-def _inline(node: Any, known: dict[str, Any], path: tuple[str, ...], recursive: set[str]) -> Any:
-    if isinstance(node, list):
-        return [_inline(item, known, path, recursive) for item in node]
-    if not isinstance(node, dict):
-        return node
-    if isinstance(reference := node.get("$ref"), str):
-        name = reference.rpartition("/")[2]
-        if name in path:
-            recursive.add(name)
-            return node
-        node = {**known[name], **node}
-        del node["$ref"]
-        path = (*path, name)
-    if "anyOf" in node:
-        node = {key: item for key, item in node.items() if key != "discriminator"}
-    return {key: _inline(item, known, path, recursive) for key, item in node.items()}
-
-
 def _normalised(data: Any) -> Any:
     """10.50 is the same amount as 10.5."""
     if isinstance(data, dict):
@@ -179,11 +166,3 @@ def _normalised(data: Any) -> Any:
     if isinstance(data, (list, tuple)):
         return [_normalised(item) for item in data]
     return data.normalize(_UNROUNDED) if isinstance(data, Decimal) else data
-
-
-def _finite(data: Any) -> bool:
-    if isinstance(data, dict):
-        return all(map(_finite, data.values()))
-    if isinstance(data, (list, tuple)):
-        return all(map(_finite, data))
-    return not isinstance(data, (float, Decimal)) or Decimal(data).is_finite()

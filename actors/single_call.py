@@ -8,7 +8,7 @@ from heeler.actors.errors import JournalError, WorkerError
 from heeler.actors.job import Job
 from heeler.actors.records import CallRecord
 from heeler.actors.station import Station
-from heeler.actors.stops import CALLER_LEFT, SUSPENDED, Ending, journal_failed, out_of_time
+from heeler.actors.stops import CALLER_LEFT, SUSPENDED, Ending, journal_failed, no_deps, out_of_time
 from heeler.actors.text import first_line
 from heeler.actors.tool_calls import NO_TIME, ToolCalls
 from heeler.supervisors.actor import Actor
@@ -41,6 +41,8 @@ class SingleCall:
         try:
             if job.state.submitted.key is not None:
                 await job.log.commit()  # the key may turn out to be taken
+            if job.facilities.task_deps is not None and (why := await job.build_deps()):
+                job.stopping = no_deps(why)
             if station is not None and not station.done():
                 await wait_until(job.budget.cutoff, [station])
             if station is not None and station.done():
@@ -63,7 +65,8 @@ class SingleCall:
             await end_task(job, ending, tools)
 
     def _interrupt(self, ending: Ending) -> None:
-        if self._caller is not None and self._interruption is None and not ending.after_calls:
+        waits = ending.after_calls and self._job.state.awaiting is None
+        if self._caller is not None and self._interruption is None and not waits:
             self._interruption = ending
             if self._caller is not asyncio.current_task():  # which sees `job.stopping` by itself
                 self._caller.cancel()

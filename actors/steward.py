@@ -7,11 +7,12 @@ from collections.abc import Awaitable, Callable, Collection, Mapping
 import msgspec
 
 from heeler.actors.errors import JournalError
+from heeler.actors.hearing import hear
 from heeler.actors.job import Job
 from heeler.actors.journal import Journal
 from heeler.actors.lease import Lease
 from heeler.actors.locks import Locks
-from heeler.actors.stops import CANCELLED, LEASE_LOST
+from heeler.actors.stops import LEASE_LOST
 from heeler.actors.store import SharedStore
 from heeler.supervisors.actor import Actor
 from heeler.supervisors.timing import Alarm
@@ -19,7 +20,7 @@ from heeler.supervisors.timing import Alarm
 logger = logging.getLogger("heeler")
 
 LOOK_EVERY = 0.25
-"""Seconds between looks for dead owners, tasks to adopt, and cancels from elsewhere."""
+"""Seconds between looks for dead owners, tasks to adopt, and word from elsewhere."""
 _PRUNE_EVERY = 60.0
 
 
@@ -76,9 +77,9 @@ class Steward(Actor):
         await lease.disclaim_doubted(self._household.jobs)
         await self._household.adopt_orphans(lease.store)
         if self._household.jobs:
-            for task_id in await lease.store.cancels():
+            for task_id, word in await lease.store.words():
                 if job := self._household.jobs.get(task_id):
-                    job.interrupt(CANCELLED)
+                    hear(job, word)
 
     async def _prune(self, retain: float) -> None:
         journal = self._household.journal

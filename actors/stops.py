@@ -6,6 +6,7 @@ import msgspec
 
 from heeler.actors.limits import Limits
 from heeler.actors.records import Status
+from heeler.actors.text import clean, clip
 from heeler.actors.verdict import Failure
 
 
@@ -24,6 +25,8 @@ class Ending(msgspec.Struct, frozen=True, gc=False):
     """Where a new attempt would begin. The task ends only if it has none left."""
     pause: float = 0.0
     """Before that attempt."""
+    undo: bool | None = None
+    """In place of the agent's `undo_on`."""
 
     @property
     def failure(self) -> Failure:
@@ -56,3 +59,7 @@ def out_of_time(limits: Limits, output: str | None = None) -> Ending:
 
 def journal_failed(error: Exception) -> Ending:
     return Ending("failed", "journal", "write_failed", str(error))
+
+
+def no_deps(why: str) -> Ending:
+    return Ending("failed", "runtime", "task_deps", clip(clean(why), 2_000))

@@ -8,6 +8,9 @@ import msgspec
 
 from heeler.actors.errors import JournalError, UnknownTask
 from heeler.actors.events import Event, decode_events
+from heeler.actors.words import Word
+
+MAX_TURNS = 1_000
 
 Needs = Literal["owner", "adoption", "person", "nothing"]
 """What a task waits for: its owner to go on, any runtime to take it, a person, or nothing."""
@@ -23,6 +26,7 @@ class Heading(msgspec.Struct, frozen=True, gc=False):
     submitted_at: float
     key: str | None = None
     is_call: bool = False
+    session: str | None = None
 
 
 class Entry(msgspec.Struct, frozen=True, gc=False):
@@ -41,6 +45,8 @@ class Entry(msgspec.Struct, frozen=True, gc=False):
     needs: Needs
     claimant: str | None = None
     """The writer's id, on its first entry for this task."""
+    plain: bool = False
+    """It adds to the log, and changes nothing else."""
 
 
 class TaskSummary(msgspec.Struct, frozen=True):
@@ -49,7 +55,7 @@ class TaskSummary(msgspec.Struct, frozen=True):
     user: str | None
     prompt: str
     status: str
-    """"running", or the final status."""
+    """"running", "awaiting_approval", or the final status."""
     submitted_at: float
     ended_at: float | None
     needs: Needs
@@ -97,6 +103,10 @@ class Store(Protocol):
     async def find(self, agent: str, user: str | None, key: str) -> str | None:
         """The task that was submitted with this key."""
 
+    async def turns_before(self, task_id: str) -> list[tuple[str, bool]]:
+        """The last `MAX_TURNS` earlier tasks of its session, newest first, and whether they have
+        ended."""
+
     async def prune(self, agents: Collection[str], ended_before: float) -> int:
         """Delete some old tasks that need nothing, and return how many."""
 
@@ -131,17 +141,18 @@ class SharedStore(Store, Protocol):
     async def dismiss(self, owner: Owner, *, unless_renewed: bool) -> None:
         """End a lease, which frees its locks and puts its tasks up for adoption."""
 
-    async def disclaim(self, task_id: str, owner: str, *, cancel: bool) -> None:
+    async def disclaim(self, task_id: str, owner: str) -> None:
         """Put a task up for adoption, if it is this owner's."""
 
     async def orphans(self, agents: Collection[str], tools: Collection[str]) -> list[str]:
         """The tasks of these agents, and the single calls of these tools, that need adoption."""
 
-    async def ask_cancel(self, task_id: str) -> None:
-        """Leave word for the task's owner, present or future."""
+    async def leave_word(self, task_id: str, word: Word) -> Word | None:
+        """For the task's owner, present or future. Returns the word that stands on that subject,
+        or None if the task has ended."""
 
-    async def cancels(self) -> list[str]:
-        """The unfinished tasks for which such word has been left."""
+    async def words(self) -> list[tuple[str, Word]]:
+        """All that have been left for tasks that have not ended, oldest first."""
 
     async def locks(self) -> list[HeldLock]: ...
 

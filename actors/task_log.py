@@ -20,7 +20,15 @@ _BYTES_PER_ENTRY = 64 * 2**20
 
 def heading_of(submitted: TaskSubmitted, at: float) -> Heading:
     prompt = submitted.prompt[:200]
-    return Heading(submitted.agent, submitted.user, prompt, at, submitted.key, submitted.is_call)
+    return Heading(
+        submitted.agent,
+        submitted.user,
+        prompt,
+        at,
+        submitted.key,
+        submitted.is_call,
+        submitted.session,
+    )
 
 
 class TaskLog:
@@ -34,6 +42,7 @@ class TaskLog:
         "_journal",
         "_lines",
         "_listeners",
+        "_status",
         "_waiters",
         "loop",
         "needs",
@@ -56,6 +65,7 @@ class TaskLog:
         self.refusal: JournalError | None = None
         """Why nothing more of this log will be stored."""
         self.on_superseded: Callable[[], None] | None = None
+        self._status: str | None = None
         self._claiming = True
         self._listeners: set[asyncio.Future[None]] | None = None
         self._journal = journal
@@ -80,7 +90,10 @@ class TaskLog:
         force_setattr(event, "seq", self.seq + 1)
         force_setattr(event, "at", journal.now())
         force_setattr(event, "version", self.version)
-        self._lines.append(to_json(event))
+        line = to_json(event)
+        if journal.secrets is not None and journal.secrets.found_in_line(line):
+            line = to_json(journal.secrets.hide_within(event))
+        self._lines.append(line)
         self.seq += 1
         if type(event) is TaskEnded:
             self._ended = event
@@ -88,6 +101,10 @@ class TaskLog:
             journal.store_now(self)
         elif len(self._lines) == 1 and journal.instant is None:
             journal.store_soon(self)
+
+    def restate(self, status: str) -> None:
+        """What the unfinished task is listed as, from the next event on."""
+        self._status = status
 
     def hurry(self) -> None:
         """Have every event so far stored without lingering, but do not wait for that."""
@@ -129,7 +146,10 @@ class TaskLog:
         if len(lines) > _BYTES_PER_ENTRY and count > 1:
             count, lines, needs = 1, self._lines[0], "owner"
         last, ended = self.stored + count, self._ended
-        status, at = (ended.status, ended.at) if ended and ended.seq <= last else ("running", None)
+        status, at = (
+            (ended.status, ended.at) if ended and ended.seq <= last else (self._status, None)
+        )
+        plain = status is None and needs == "owner" and not self._claiming
         return Entry(
             self.task_id,
             self.stored + 1,
@@ -137,10 +157,11 @@ class TaskLog:
             self._claimed_at,
             lines,
             self._heading,
-            status,
+            status or "running",
             at,
             needs,
             self._journal.owner if self._claiming else None,
+            plain,
         )
 
     def _confirm(self, seq: int) -> None:

@@ -4,7 +4,8 @@ A running task, a recovery, a listener in another process and `heeler doctor` al
 same steps, so what is not in the log cannot matter to what a task does next.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from types import MappingProxyType
 from typing import Any, Self
 
 import msgspec
@@ -22,6 +23,7 @@ MODEL = "the model"
 """Stands beside the names of tools, which have no spaces."""
 
 _NO_USAGE = Usage()
+_NONE: Mapping[Any, Any] = MappingProxyType({})
 _IN_LEDGER = ("keyed", "write")
 
 
@@ -34,34 +36,22 @@ class OpenCall(msgspec.Struct, gc=False):
 
 
 class TaskState:
-    __slots__ = (
-        "_amended",
-        "_asking_model",
-        "_deaths",
-        "_late",
-        "_settled",
-        "_suspended",
-        "attempt",
-        "attempt_at",
-        "caps",
-        "changed_at",
-        "conversation",
-        "ended",
-        "ledger",
-        "left_elsewhere",
-        "model_failure",
-        "model_faults",
-        "open_calls",
-        "records",
-        "restart",
-        "short_of_time",
-        "stopping",
-        "strikes",
-        "submitted",
-        "tools",
-        "usage",
-        "values",
-    )
+    # What few tasks need has its default here, which costs the others nothing.
+    began = False
+    """Its turn in its session has come."""
+    vetted = False
+    """`tools` holds only those that the user is allowed."""
+    streaming = False
+    """Text has been logged, and neither its reply nor word to discard it."""
+    context_tokens = compactions = repairs = 0
+    """Of the last exchange; since the last reply; in this attempt."""
+    awaiting: events.ApprovalAsked | None = None
+    approvals: Mapping[str, tuple[events.ApprovalAsked, events.ApprovalDecided | None]] = _NONE
+    denials: Mapping[tuple[str, str], events.ApprovalDecided] = _NONE
+    """By tool and digest, so that a person is not asked the same thing twice."""
+    _waited = 0.0
+    _children: frozenset[str] = frozenset()
+    _settling = False
 
     def __init__(self, submitted: events.TaskSubmitted) -> None:
         self.submitted = submitted
@@ -121,7 +111,13 @@ class TaskState:
     @property
     def finished(self) -> bool:
         """Whether no runtime has anything left to do for the task."""
-        return self.ended is not None and (not self.ended.settling or self._amended is not None)
+        return self.ended is not None and not self._settling
+
+    @property
+    def paused(self) -> float:
+        """Seconds that do not count against the deadline. An open approval has all of its own."""
+        asked = self.awaiting
+        return self._waited + (asked.expires_at - asked.at if asked else 0)
 
     def result(self, task_id: str) -> Result | None:
         """None until the task has ended."""
@@ -141,8 +137,49 @@ class TaskState:
         value = call.value if settled.value is None else settled.value
         return msgspec.structs.replace(call, outcome=settled.outcome, value=value)
 
+    def _turn_began(self, event: events.TurnBegan) -> None:
+        self.began = True
+        if event.note is not None:
+            self.conversation.open_with(event.note)
+
+    def _tools_offered(self, event: events.ToolsOffered) -> None:
+        self.tools, self.vetted = event.tools, True
+
+    def _compacted(self, event: events.Compacted) -> None:
+        self.conversation.start_from(event.summary, self.values)
+        self.context_tokens, self.compactions = 0, self.compactions + 1
+        self.model_faults = 0
+
+    def _model_text(self, event: events.ModelText) -> None:
+        self.streaming = True
+
+    def _text_discarded(self, event: events.TextDiscarded) -> None:
+        self.streaming = False
+
+    def _approval_asked(self, event: events.ApprovalAsked) -> None:
+        self._stop_waiting(event.at)
+        self.awaiting, self.approvals = event, {**self.approvals, event.call_id: (event, None)}
+
+    def _approval_decided(self, event: events.ApprovalDecided) -> None:
+        asked, _ = self.approvals[event.call_id]
+        self.approvals = {**self.approvals, event.call_id: (asked, event)}
+        if event.decision == "denied":
+            self.denials = {**self.denials, (asked.tool, asked.digest): event}
+        self._stop_waiting(event.at)
+
+    def _stop_waiting(self, at: float) -> None:
+        if self.awaiting is not None:
+            self._waited, self.awaiting = self._waited + at - self.awaiting.at, None
+
+    def _child_ended(self, event: events.ChildEnded) -> None:
+        if event.task_id not in self._children:  # a check may see it end again
+            self._children |= {event.task_id}
+            self.usage += event.usage
+
     def _model_started(self, event: events.ModelStarted) -> None:
         self._asking_model = True
+        if event.repair:
+            self.repairs += 1
         self.conversation.note_request(event, self.values)
         if self.ledger is not None:
             self.ledger.begin_step()
@@ -152,6 +189,9 @@ class TaskState:
         self.conversation.note_reply(event)
         if (used := event.usage).input_tokens or used.output_tokens:
             self.usage += used
+            self.context_tokens = used.total
+        if self.streaming or self.compactions:
+            self.streaming, self.compactions = False, 0
         if self.strikes:
             self.strikes.pop(MODEL, None)
 
@@ -190,6 +230,8 @@ class TaskState:
                     self.strikes.pop(call.started.tool, None)
         if self.ledger is not None:
             self.ledger.note_end(event)
+        if self.awaiting is not None and self.awaiting.call_id == record.call_id:
+            self._stop_waiting(event.at)
         if event.serves is None:
             self.records.append(record)
             self.conversation.note_result(event)
@@ -213,6 +255,7 @@ class TaskState:
         kept = self.conversation.cut_back(event)
         self.attempt, self.attempt_at, self.tools = event.attempt, event.at, event.tools
         self.values, self.restart, self.short_of_time = kept.values.copy(), None, False
+        self.vetted, self.context_tokens, self.repairs = False, 0, 0
         if self.ledger is not None:
             self.ledger.cut_back(kept.calls)
 
@@ -234,16 +277,19 @@ class TaskState:
             call.in_flight = False
 
     def _task_stopping(self, event: events.TaskStopping) -> None:
-        self.stopping = event
+        self.stopping, self._settling = (
+            event,
+            True,
+        )  # it may have ended, and be undone with a parent
 
     def _task_ended(self, event: events.TaskEnded) -> None:
-        self.ended = event
+        self.ended, self._settling = event, event.settling
 
     def _task_late(self, event: events.TaskLate) -> None:
         self._late = event
 
     def _residue_changed(self, event: events.ResidueChanged) -> None:
-        self._amended = event.residue
+        self._amended, self._settling = event.residue, False
 
 
 _NOTES: dict[type[Event], Callable[[TaskState, Any], None]] = {

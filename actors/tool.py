@@ -104,6 +104,8 @@ class CallOptions(TypedDict, total=False):
     on_success: Callable[[Any, Any], object]
     on_failure: Callable[[Any, Any], object]
     on_cancel: Callable[[Any, Any], object]
+    allow: Callable[[Any], object]
+    approval: bool | Callable[[Any, dict[str, Any]], object]
 
 
 class BaseTool:
@@ -116,6 +118,9 @@ class BaseTool:
     package = ""
     runner: "Runner | None" = None
     """For a tool that is neither a function nor a command."""
+    intercept: "Callable[[Runner], Runner] | None" = None
+    checks_are_final = False
+    """Its check knows at once that nothing can land later."""
 
     def __init__(self, name: str, effect: Effect, usual_kind: Kind, options: CallOptions) -> None:
         if not isinstance(name, str) or not _NAME.fullmatch(name):
@@ -151,6 +156,11 @@ class BaseTool:
         self.cache_for = options.get("cache_for")
         self.default = encode_value(options["default"]) if "default" in options else None
         self.health_every = options.get("health_every", 30.0)
+        self.allow = options.get("allow")
+        self.approval = options.get("approval", False)
+        self.guarded: bool = bool(self.allow or self.approval) or getattr(
+            self.fallback, "guarded", False
+        )
         self._functions: dict[Role, Any] = {
             role: function for role in get_args(Role) if (function := options.get(role)) is not None
         }
@@ -184,6 +194,10 @@ class BaseTool:
         check_seconds("health_every", self.health_every)
         if not isinstance(self.breaker, Breaker | None):
             raise TypeError(f"breaker must be a heeler.Breaker or None; got {self.breaker!r}.")
+        if not (self.allow is None or takes(self.allow, 1)):
+            raise TypeError(f"Tool {self.name!r}: allow must be a function that takes (ctx).")
+        if not (isinstance(self.approval, bool) or takes(self.approval, 2)):
+            raise TypeError(f"Tool {self.name!r}: approval must be a bool, or take (ctx, args).")
         if isinstance(self.faults, type):
             self.faults = (self.faults,)
         if not callable(self.faults) and not (
@@ -310,8 +324,18 @@ def tool(
         fallback: A tool with the same parameters, for when this one is down.
         stale_for: How old a read's last good result may be, to be given when the tool is down.
         health: Raises or returns False if the tool is down. Three misses withdraw it.
+        allow: `(ctx)`. Whether this task's user is offered the tool, and may call it.
+        approval: True, or `(ctx, args)`. Whether a person has to approve the call first.
     """
     return lambda function: Tool(function, name, effect, isolation, pool, options)
+
+
+def takes(function: Any, count: int) -> bool:
+    try:
+        inspect.signature(function).bind(*[None] * count)
+    except (TypeError, ValueError):
+        return False
+    return True
 
 
 def is_async(function: Callable[..., Any]) -> bool:

@@ -5,10 +5,11 @@ from itertools import groupby
 
 from heeler.actors import wording
 from heeler.actors.budget import Pace
-from heeler.actors.call import Call
+from heeler.actors.call import CALL_CANCELLED, Call
 from heeler.actors.events import CallEnded
 from heeler.actors.job import Job
 from heeler.actors.ledger import Intent, Ledger
+from heeler.actors.permissions import allowed, permit
 from heeler.actors.retrying import Retrier
 from heeler.actors.station import Station
 from heeler.actors.text import clip
@@ -20,6 +21,16 @@ NO_TIME = Failure("no_time", "task", "Not run: the task has too little time left
 _NO_TIME_TO_GO_ON = Failure("no_time", "task", "It was interrupted, and no time is left to go on.")
 _STEP_OVER = Failure("no_time", "step", "Not run: this step's time had run out.")
 _TOOL_IS_DOWN = ("circuit_open", "retries_spent", "backing_off", "withdrawn", "still_running")
+
+
+def _runs_beside_others(pair: tuple[Call, Station]) -> bool:
+    """The deadline stands still while a person decides, so nothing else may run then."""
+    tool = pair[1].tool
+    return tool.effect == "read" and not (tool.guarded and any(it.approval for it in tool.chain))
+
+
+def _is_hidden(job: Job, station: Station) -> bool:
+    return job.state.vetted and station.tool.name not in job.state.tools
 
 
 class ToolCalls:
@@ -35,6 +46,7 @@ class ToolCalls:
         self._model_pace = model_pace
         self._open: dict[int, Call] = {}
         self.retrier = Retrier(job, model_pace)
+        job.on_cancel_call = self._cancel
 
     async def run(self, scope: Scope) -> None:
         """Make the calls of the model's latest reply that have no result yet.
@@ -42,7 +54,7 @@ class ToolCalls:
         Reads that are next to each other run side by side; all else runs in order.
         """
         runnable = [(call, found) for call in self._unanswered() if (found := self._vet(call))]
-        for reading, pairs in groupby(runnable, lambda pair: pair[1].tool.effect == "read"):
+        for reading, pairs in groupby(runnable, _runs_beside_others):
             group = list(pairs)
             if reading and len(group) > 1:
                 reads = [asyncio.Task(self._make(*pair), loop=self._job.loop) for pair in group]
@@ -73,12 +85,18 @@ class ToolCalls:
                 verdict = Verdict(None, why, printed=verdict.printed if verdict else "")
             self._end(call, verdict)
 
+    def _cancel(self, call_id: str) -> None:
+        self.retrier.dispatcher.withdraw(CALL_CANCELLED, only=call_id)
+        self._job.stir()
+
     def _unanswered(self) -> list[Call]:
         job, calls = self._job, []
         for number, asked in job.state.conversation.unanswered():
             if (call := self._open.get(number)) is None:
                 station = job.stations.get(asked.name)
                 call = self._open[number] = Call(job, asked, f"{job.id}-{number}", number, station)
+                if reused := job.state.submitted.reuses:
+                    call.key, call.outcome = reused, "unknown"
                 if job.resumed:
                     call.resume(job)
             calls.append(call)
@@ -91,7 +109,7 @@ class ToolCalls:
         if call.number - job.state.conversation.first_number >= job.limits.max_calls:
             message = f"Not run: a step may make {job.limits.max_calls} calls."
             self._refuse(call, Failure("too_many_calls", "validation", message))
-        elif station is None:
+        elif station is None or (station.tool.allow and _is_hidden(job, station)):
             names = clip(", ".join(job.state.tools) or "none", 2_000)
             message = f"There is no tool of this name. The tools are: {names}."
             self._refuse(call, Failure("unknown_tool", "validation", message))
@@ -112,6 +130,8 @@ class ToolCalls:
         if call.began >= job.budget.horizon:
             return self._refuse(call, _STEP_OVER)
 
+        if tool.guarded and tool.effect == "read" and (no := await permit(job, call, tool)):
+            return self._refuse(call, no)
         if tool.cache_for and self._from_shelf(call, station, tool.cache_for, state.changed_at):
             return None
         if state.ledger is not None and tool.effect in ("keyed", "write") and not call.attempts:
@@ -123,6 +143,8 @@ class ToolCalls:
             if earlier is not None and earlier.outcome == "done":
                 call.source = "replay"
                 return self._end(call, Verdict(encode_value(earlier.value), None))
+        if tool.guarded and tool.effect != "read" and (no := await permit(job, call, tool)):
+            return self._refuse(call, no)
 
         verdict = await self.retrier.pursue(call, call.station or station)
         if verdict.failure is not None and self._is_down(call, verdict.failure):
@@ -153,7 +175,9 @@ class ToolCalls:
         """A fallback tool, then the last good result, then the default; each says what it is."""
         tool, cause = own.tool, verdict.failure
         while (
-            call.station and (fallback := call.station.fallback) and self._may_use(call, fallback)
+            call.station
+            and (fallback := call.station.fallback)
+            and await self._may_use(call, fallback)
         ):
             self._owe_hook(call, verdict)
             call.fall_back(fallback)
@@ -170,7 +194,7 @@ class ToolCalls:
             return self._end(call, Verdict(tool.default, None), cause)
         self._end(call, verdict)
 
-    def _may_use(self, call: Call, fallback: Station) -> bool:
+    async def _may_use(self, call: Call, fallback: Station) -> bool:
         job, ledger = self._job, self._job.state.ledger
         try:
             fallback.tool.check_arguments(call.arguments)
@@ -178,7 +202,8 @@ class ToolCalls:
             return False
         if ledger and ledger.admit(name := fallback.tool.name, call.digest, (name,)) is not None:
             return False
-        return job.budget.can_wait(job.clock(), 0.0, fallback.pace, self._model_pace)
+        in_time = job.budget.can_wait(job.clock(), 0.0, fallback.pace, self._model_pace)
+        return in_time and await allowed(job, fallback.tool)
 
     def _from_shelf(
         self, call: Call, station: Station, age: float, after: float, cause: Failure | None = None
@@ -224,6 +249,8 @@ class ToolCalls:
                 shown = self._note_read(call, own, value, record.value, shown)
         job.record(CallEnded(record, shown, digest))
         del self._open[call.number]
+        if own is not None and own.tool.guarded:
+            job.follow_pause()  # it may have ended while it waited for a person
         if not reading:
             job.log.hurry()  # a crash must not make a known outcome unknown
         if station is not None and station.companions:

@@ -11,11 +11,11 @@ from heeler.actors.breaker import Circuit
 from heeler.actors.budget import Pace
 from heeler.actors.command import Command
 from heeler.actors.executor import Executor
+from heeler.actors.facilities import Facilities
 from heeler.actors.health import watch_health
 from heeler.actors.in_host import run_in_thread, run_on_loop
 from heeler.actors.in_program import run_command
 from heeler.actors.in_worker import run_in_worker
-from heeler.actors.job import Facilities
 from heeler.actors.shelf import Shelf
 from heeler.actors.station import Station
 from heeler.actors.tool import BaseTool, Pool, Tool
@@ -88,6 +88,8 @@ class Toolbox:
         try:
             if load is not None:
                 await load
+            elif tool.isolation == "loop" and tool.signature.context:
+                await self.facilities.load_http()
             fallback = await backup if backup else None
             companions = {role: await part for role, part in parts.items()}
         except Exception:
@@ -101,7 +103,7 @@ class Toolbox:
         executor = partial(
             Executor,
             tool,
-            self._runner(tool),
+            tool.intercept(self._runner(tool)) if tool.intercept else self._runner(tool),
             self.root["keeper"],
             slots,
             circuit,

@@ -9,7 +9,7 @@ import msgspec
 
 from heeler.actors.breaker import Circuit
 from heeler.actors.context import Context, Host, Ticket
-from heeler.actors.job import Facilities
+from heeler.actors.facilities import Facilities
 from heeler.actors.locks import Claim
 from heeler.actors.premises import Premises
 from heeler.actors.tool import BaseTool
@@ -51,6 +51,7 @@ class Invoke(msgspec.Struct, frozen=True):
     """None, like `premises`, for a tool that takes no `Context`."""
     premises: Premises | None
     facilities: Facilities
+    deps: object
     variables: contextvars.Context
     """The submitter's, so that the host's logging and tracing follow the call."""
     reply: Awaited
@@ -130,7 +131,8 @@ class Try:
     def start(self) -> None:
         site = self._site
         site.running[self.invoke.call_id] = self
-        if site.slots is None and site.tool.isolation == "process" and site.circuit.closed:
+        plain_worker = site.tool.isolation == "process" and site.tool.intercept is None
+        if plain_worker and site.slots is None and site.circuit.closed:
             site.runner(self)  # it only waits for a message, which takes no task
         else:
             work = self._run()
@@ -173,7 +175,7 @@ class Try:
         return True
 
     def context(self, host: Host, scope: Scope | None) -> Context:
-        ticket, deps = self.invoke.ticket or _NO_TICKET, self.invoke.facilities.deps
+        ticket, deps = self.invoke.ticket or _NO_TICKET, self.invoke.deps
         self._context = Context(ticket, deps, self.due, self.clock, host, scope)
         return self._context
 

@@ -2,11 +2,15 @@
 
 import os
 from collections.abc import Coroutine
-from typing import Any
+from decimal import Decimal
+from typing import Any, TypeVar
 
 import msgspec
 
+from heeler.actors.shapes import is_model
 from heeler.actors.text import clean
+
+T = TypeVar("T")
 
 MAX_VALUE = 16 * 2**20
 """Characters in one result."""
@@ -70,7 +74,33 @@ def check_depth(json: str) -> None:
             raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
 
 
+def check_finite(value: T) -> T:
+    """Wherever text passes for a number, so does "NaN"."""
+    if not _finite(as_plain(value)):
+        raise ValueError("Expected a finite number")
+    return value
+
+
+def as_plain(value: object) -> Any:
+    """Lists, dicts and scalars, with decimals as they are."""
+    return msgspec.to_builtins(value, builtin_types=[Decimal], str_keys=True, enc_hook=_as_fields)
+
+
+def _as_fields(value: Any) -> Any:
+    return value.model_dump() if is_model(type(value)) else repr(value)
+
+
+def _finite(data: Any) -> bool:
+    if isinstance(data, dict):
+        return all(map(_finite, data.values()))
+    if isinstance(data, (list, tuple)):
+        return all(map(_finite, data))
+    return not isinstance(data, (float, Decimal)) or Decimal(data).is_finite()
+
+
 def _as_builtin(value: Any) -> Any:
+    if is_model(type(value)):
+        return value.model_dump(mode="json", by_alias=True)
     if isinstance(value, os.PathLike):
         return os.fsdecode(value)
     if hasattr(value, "tolist"):  # NumPy's scalars and arrays

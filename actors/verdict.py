@@ -2,16 +2,19 @@
 
 import asyncio
 import traceback
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import msgspec
 
 from heeler.actors.errors import Reject, Restart, Retry
 from heeler.actors.faults import OwnFaults, fault_in
 from heeler.actors.text import clean, clip, first_line, without_addresses
-from heeler.actors.values import Value
+from heeler.actors.values import Value, encode_value
 from heeler.supervisors.scope import Leftover
 from heeler.supervisors.timing import wake
+
+if TYPE_CHECKING:
+    from heeler.actors.secrets import Secrets
 
 _MAX_MESSAGE = 2_000
 _MAX_TRACE = 10_000
@@ -42,6 +45,12 @@ class Verdict(msgspec.Struct, frozen=True):
     leftovers: tuple[Leftover, ...] = ()
     doubtful: bool = False
     """The value proves nothing: it came after a cancellation, or a task of the call failed."""
+
+    def without(self, secrets: "Secrets") -> "Verdict":
+        value, failure, printed = secrets.hide_within((self.value, self.failure, self.printed))
+        if self.value is not None and self.value.is_json and value != self.value:
+            value = encode_value(secrets.hide_within(self.value.decode()))  # it has to stay JSON
+        return msgspec.structs.replace(self, value=value, failure=failure, printed=printed)
 
     def counts_as(self, effect: str) -> Literal["fault", "answer"] | None:
         """What this says about the tool. None if it says nothing."""

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from heeler.actors.errors import WorkerError as WorkerError
     from heeler.actors.events import Event as Event
     from heeler.actors.limits import Limits as Limits
+    from heeler.actors.permissions import Caller as Caller
     from heeler.actors.records import CallError as CallError
     from heeler.actors.records import CallRecord as CallRecord
     from heeler.actors.records import Residue as Residue
@@ -62,6 +63,7 @@ else:
         "UnknownTask WorkerError",
         "actors.events": "Event",
         "actors.limits": "Limits",
+        "actors.permissions": "Caller",
         "actors.records": "CallError CallRecord Residue Result Stop TaskError",
         "actors.tool": "Pool Tool tool",
         "runtime": "Runtime",

@@ -1,51 +1,43 @@
 """Starts a runtime's parts in order, and arranges for them to stop in reverse."""
 
 import asyncio
-from collections.abc import Collection, Sequence
+import logging
 from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING
 
-from heeler.actors import wording
-from heeler.actors.agent import Agent, ToolSource
-from heeler.actors.breaker import Breaker, Circuit
-from heeler.actors.budget import Pace
-from heeler.actors.job import Facilities
+from heeler.actors.facilities import Facilities
 from heeler.actors.journal import Journal
 from heeler.actors.lease import Lease
 from heeler.actors.locks import Locks
-from heeler.actors.model_calls import Line
-from heeler.actors.planner import Brief
 from heeler.actors.steward import Household
 from heeler.actors.store import SharedStore
-from heeler.actors.text import clean
-from heeler.actors.tool import BaseTool
-from heeler.actors.toolbox import Toolbox
+from heeler.briefing import brief_all, known_secrets, with_children
+from heeler.family import Family
 from heeler.recovery import Recovery
 from heeler.roster import Roster
 from heeler.stores import open_store
-from heeler.supervisors.static import Supervisor
-from heeler.tree import Tree
+from heeler.tree import Tree, load_http
 
 if TYPE_CHECKING:
     from heeler.runtime import Runtime
 
+logger = logging.getLogger("heeler")
 
-async def assemble(plan: "Runtime", stack: AsyncExitStack) -> tuple[Tree, Roster, dict[str, Brief]]:
+
+async def assemble(plan: "Runtime", stack: AsyncExitStack) -> tuple[Tree, Roster]:
+    agents = with_children(plan.agents.values())
+    if secrets := known_secrets(plan.secrets, agents.values()):
+        logger.addFilter(secrets)
+        stack.callback(logger.removeFilter, secrets)
     store = await open_store(plan.store)
     stack.push_async_callback(store.aclose)
-    journal = Journal(store)
+    journal = Journal(store, secrets)
     lease = Lease(store, journal, plan.lease) if isinstance(store, SharedStore) else None
     if lease is not None:
         stack.push_async_callback(lease.give_up)
     stack.push_async_callback(journal.close)
     locks = Locks(store, journal.owner)
     stack.push_async_callback(locks.close)
-
-    lines = {}
-    for key, model in {id(agent.model): agent.model for agent in plan.agents.values()}.items():
-        lines[key] = Line(
-            await stack.enter_async_context(model.connect()), Pace(), Circuit(Breaker())
-        )
 
     roster = Roster(journal, plan.max_tasks)
     tree = Tree(journal, roster.jobs, plan.max_tasks)
@@ -55,10 +47,16 @@ async def assemble(plan: "Runtime", stack: AsyncExitStack) -> tuple[Tree, Roster
     roster.tree, toolbox = tree.root.address, tree.toolbox
     roster.facilities = toolbox.facilities = Facilities(
         deps=plan.deps,
+        task_deps=plan.task_deps,
+        store=store,
+        jobs=roster.jobs,
+        family=Family(roster, agents),
+        secrets=secrets,
         timers=tree.root.timers,
         now=journal.now,
         locks=locks,
         http=tree.http,
+        load_http=load_http,
         lease=lease,
         start_actor=tree.start_actor,
         tree_stands=tree.stands,
@@ -67,11 +65,9 @@ async def assemble(plan: "Runtime", stack: AsyncExitStack) -> tuple[Tree, Roster
         trial=asyncio.Lock(),
     )
 
-    agents = await _with_all_tools(plan.agents.values(), tree.root, stack)
-    toolbox.add(tool for agent in agents for tool in agent.own_tools)
-    briefs = {agent.name: await _brief(agent, lines[id(agent.model)], toolbox) for agent in agents}
+    roster.briefs.update(await brief_all(agents.values(), toolbox, stack))
     stack.push_async_callback(roster.leave, plan.drain)
-    recovery = roster.recovery = Recovery(roster, briefs, toolbox.by_name)
+    recovery = roster.recovery = Recovery(roster, toolbox.by_name)
     if lease is not None:
         await lease.renew()
     if lease is not None or plan.retain is not None:
@@ -82,37 +78,10 @@ async def assemble(plan: "Runtime", stack: AsyncExitStack) -> tuple[Tree, Roster
             lease,
             recovery.adopt_orphans,
             plan.retain,
-            lambda: [*briefs, *toolbox.by_name],
+            lambda: [*agents, *toolbox.by_name],
         )
         await tree.add_steward(household)
     if lease is not None:  # now, so that on entry the runtime is running all that was left
         await lease.dismiss_the_gone()
         await recovery.adopt_orphans(lease.store)
-    return tree, roster, briefs
-
-
-async def _with_all_tools(
-    agents: Collection[Agent], root: Supervisor, stack: AsyncExitStack
-) -> list[Agent]:
-    """Copies in which each source of tools has given way to its tools."""
-    found: dict[BaseTool | ToolSource, Sequence[BaseTool]] = {}
-    for item in dict.fromkeys(item for agent in agents for item in agent.tools):
-        found[item] = (
-            await stack.enter_async_context(item.connect(root))
-            if isinstance(item, ToolSource)
-            else [item]
-        )
-    return [it.replace(tools=[tool for item in it.tools for tool in found[item]]) for it in agents]
-
-
-async def _brief(agent: Agent, model: Line, toolbox: Toolbox) -> Brief:
-    tools = agent.own_tools
-    stations = await asyncio.gather(*map(toolbox.station, tools))
-    return Brief(
-        wording.system_prompt(clean(agent.instructions), has_tools=bool(agent.tools)),
-        tuple(tool.name for tool in tools),
-        tuple(tool.spec() for tool in tools),
-        {each.tool.name: each for each in stations},
-        tuple(each for each in stations if "health" in each.companions),
-        model,
-    )
+    return tree, roster

@@ -216,6 +216,7 @@ def _living_process(left: Residue, *, started_before: float) -> int | None:
 def _duplicate_keys(task_id: str, events: Sequence[Event]) -> Iterator[str]:
     """A key belongs to one intent, and begins with the id of its task."""
     intents: dict[str, CallStarted] = {}
+    ours = f"{task_id}-", getattr(events[0], "reuses", None) or f"{task_id}-"
     for event in events:
         if isinstance(event, CallStarted) and event.effect in ("keyed", "write"):
             first = intents.setdefault(event.key, event)
@@ -223,5 +224,5 @@ def _duplicate_keys(task_id: str, events: Sequence[Event]) -> Iterator[str]:
                 first.digest != event.digest and first.args != event.args
             ):
                 yield f"Events {first.seq} and {event.seq} use the key {event.key} for two things."
-            elif first is event and not event.key.startswith(f"{task_id}-"):
+            elif first is event and not event.key.startswith(ours):
                 yield f"Event {event.seq} uses the key {event.key}, which is another task's."

@@ -71,15 +71,6 @@ def read_history(history: History) -> tuple[Message, ...]:
     return tuple(messages)
 
 
-def size_of(messages: Iterable[Message]) -> int:
-    return sum(
-        len(message.content)
-        + len(message.reasoning or "")
-        + sum(len(call.arguments) for call in message.tool_calls)
-        for message in messages
-    )
-
-
 def read_history_file(path: Path) -> tuple[Message, ...]:
     """A JSON list, an object with a "messages" list, or one message a line."""
     text = path.read_text(encoding="utf-8-sig")

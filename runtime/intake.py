@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from decimal import Decimal
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 
@@ -11,15 +11,22 @@ from heeler.actors.errors import KeyConflict
 from heeler.actors.events import TaskSubmitted
 from heeler.actors.folders import new_scratch
 from heeler.actors.limits import Limits
+from heeler.actors.model import size_of
+from heeler.actors.records import Status
+from heeler.actors.secrets import Secrets
 from heeler.actors.store import Store, read_events
 from heeler.actors.text import clean
 from heeler.actors.tool import BaseTool
-from heeler.actors.values import to_json
-from heeler.history import History, read_history, size_of
+from heeler.actors.values import check_depth, to_json
+from heeler.history import read_history
+from heeler.roster import Roster
 
 MAX_INPUT = 16 * 2**20
 """Characters in a prompt and its history, or in the arguments of a `call`."""
 MAX_KEY = 1_000
+MAX_DATA = 2**20
+
+_NO_SECRETS = "{} kept in the journal, and cannot hold a secret. Give it to tools through deps."
 
 
 def limits_for(usual: Limits, changes: Limits | None) -> Limits:
@@ -33,33 +40,83 @@ def limits_for(usual: Limits, changes: Limits | None) -> Limits:
 def task_submission(
     agent: Agent,
     prompt: str,
-    history: History | None,
-    key: str | None,
-    user: str | None,
     limits: Limits,
-    tools: tuple[str, ...],
+    roster: Roster,
+    options: Mapping[str, Any],
+    parent: str | None = None,
 ) -> TaskSubmitted:
     if not isinstance(prompt, str):
         raise TypeError(f"prompt must be a string; got a {type(prompt).__name__}.")
+    history = options.get("history")
     earlier = () if history is None or history == () else read_history(history)
-    _check(len(prompt) + (size_of(earlier) if earlier else 0), key, user)
-    return TaskSubmitted(
-        agent.name, clean(prompt), earlier, user, limits.as_dict, tools, key, new_scratch()
+    _check(len(prompt) + (size_of(earlier) if earlier else 0), options)
+    submitted = TaskSubmitted(
+        agent.name,
+        clean(prompt),
+        earlier,
+        options.get("user"),
+        limits.as_dict,
+        roster.briefs[agent.name].offer(),
+        options.get("key"),
+        new_scratch(),
+        session=options.get("session"),
+        data=_storable(options.get("data")),
+        undo_on=cast("tuple[Status, ...]", agent.undo_on),
+        parent=parent,
+    )
+    return (
+        submitted if roster.journal.secrets is None else _hidden(submitted, roster.journal.secrets)
     )
 
 
 def call_submission(
     tool: BaseTool,
     args: Mapping[str, Any] | None,
-    key: str | None,
-    user: str | None,
     limits: Limits,
+    roster: Roster,
+    options: Mapping[str, Any],
 ) -> TaskSubmitted:
     arguments = to_json({} if args is None else args).decode()
-    _check(len(arguments), key, user)
-    return TaskSubmitted(
-        tool.name, arguments, (), user, limits.as_dict, (tool.origin,), key, new_scratch(), True
+    _check(len(arguments), options)
+    if (secrets := roster.journal.secrets) and secrets.found_in(arguments):
+        raise ValueError(_NO_SECRETS.format("A call's arguments are"))
+    submitted = TaskSubmitted(
+        tool.name,
+        arguments,
+        (),
+        options.get("user"),
+        limits.as_dict,
+        (tool.origin,),
+        options.get("key"),
+        new_scratch(),
+        is_call=True,
+        data=_storable(options.get("data")),
+        reuses=options.get("reuses"),
     )
+    return submitted if secrets is None else _hidden(submitted, secrets)
+
+
+def _storable(data: object) -> Any:
+    """As it will be after a restart."""
+    if data is None:
+        return None
+    try:
+        json = to_json(data).decode()
+        check_depth(json)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise TypeError(f"data must have a JSON form: {error}.") from None
+    if len(json) > MAX_DATA:
+        raise ValueError(f"data has {len(json):,} characters; the limit is {MAX_DATA:,}.")
+    return msgspec.json.decode(json)
+
+
+def _hidden(submitted: TaskSubmitted, secrets: Secrets) -> TaskSubmitted:
+    """What the model reads can lose a secret. What code goes by must not change unseen."""
+    exact = submitted.data, submitted.user, submitted.key, submitted.session
+    if secrets.hide_within(exact) != exact:
+        raise ValueError(_NO_SECRETS.format("data, user, key and session are"))
+    prompt, history = secrets.hide_within((submitted.prompt, submitted.history))
+    return msgspec.structs.replace(submitted, prompt=prompt, history=history)
 
 
 async def find_by_key(store: Store, new: TaskSubmitted) -> str | None:
@@ -75,16 +132,17 @@ async def find_by_key(store: Store, new: TaskSubmitted) -> str | None:
 
 def _input_of(submitted: TaskSubmitted) -> object:
     if submitted.is_call:  # the order of its arguments is no difference
-        return msgspec.json.Decoder(float_hook=Decimal).decode(submitted.prompt)
-    return submitted.prompt, submitted.history
+        return msgspec.json.Decoder(float_hook=Decimal).decode(submitted.prompt), submitted.data
+    return submitted.prompt, submitted.history, submitted.session, submitted.data
 
 
-def _check(size: int, key: str | None, user: str | None) -> None:
-    if user is not None and (not isinstance(user, str) or clean(user) != user):
-        raise TypeError(f"user must be a string or None; got {user!r}.")
-    if key is not None and not (isinstance(key, str) and key and clean(key) == key):
-        raise TypeError(f"key must be a non-empty string or None; got {key!r}.")
-    if key is not None and len(key) > MAX_KEY:
-        raise ValueError(f"The key has {len(key):,} characters; the limit is {MAX_KEY:,}.")
+def _check(size: int, options: Mapping[str, Any]) -> None:
     if size > MAX_INPUT:
         raise ValueError(f"The input has {size:,} characters; the limit is {MAX_INPUT:,}.")
+    for name in ("user", "key", "session") if options else ():
+        if (given := options.get(name)) is None:
+            continue
+        if not isinstance(given, str) or clean(given) != given or not (given or name == "user"):
+            raise TypeError(f"{name} must be a non-empty string or None; got {given!r}.")
+        if name != "user" and len(given) > MAX_KEY:
+            raise ValueError(f"The {name} has {len(given):,} characters; the limit is {MAX_KEY:,}.")

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import random
+from collections import defaultdict
 from collections.abc import Mapping
 from functools import partial
 from typing import NamedTuple
@@ -10,16 +11,19 @@ from typing import NamedTuple
 from heeler.actors.ending import Closer
 from heeler.actors.errors import JournalError, UnknownTask
 from heeler.actors.events import Event, TaskResumed, TaskStopping
+from heeler.actors.hearing import hear
 from heeler.actors.job import PARK_AFTER, Job
 from heeler.actors.limits import Limits
-from heeler.actors.planner import Brief, Planner
+from heeler.actors.permissions import expire_if_due
+from heeler.actors.planner import Planner
 from heeler.actors.settler import Settler
 from heeler.actors.single_call import ResumedCall
 from heeler.actors.station import Station
-from heeler.actors.stops import CANCELLED, SUSPENDED, Ending
+from heeler.actors.stops import SUSPENDED, Ending
 from heeler.actors.store import SharedStore, read_log
 from heeler.actors.task_log import TaskLog
 from heeler.actors.task_state import TaskState
+from heeler.actors.words import Word
 from heeler.roster import Roster
 
 logger = logging.getLogger("heeler")
@@ -37,11 +41,9 @@ class _Stored(NamedTuple):
 
 
 class Recovery:
-    def __init__(
-        self, roster: Roster, briefs: Mapping[str, Brief], tools: Mapping[str, list[Station]]
-    ) -> None:
+    def __init__(self, roster: Roster, tools: Mapping[str, list[Station]]) -> None:
         self._roster = roster
-        self._briefs = briefs
+        self._briefs = roster.briefs
         self._tools = tools
         self._turn = asyncio.Lock()
         self._skipped: dict[str, float] = {}
@@ -56,44 +58,65 @@ class Recovery:
             if not (orphans := await store.orphans(self._briefs.keys(), self._tools.keys())):
                 return
             random.shuffle(orphans)  # so that runtimes which start together share the work
-            cancelled = dict.fromkeys(await store.cancels(), CANCELLED)
+            words: defaultdict[str, list[Word]] = defaultdict(list)
+            for task_id, word in await store.words():
+                words[task_id].append(word)
             while orphans and not roster.leaving and (count := min(roster.room, _AT_ONCE)) > 0:
                 some = [task_id for task_id in orphans[-count:] if task_id not in roster.jobs]
                 del orphans[-count:]
                 # Read together and claimed together, they go on sharing their commits.
-                found = await asyncio.gather(*(self._read(store, task_id) for task_id in some))
+                found = await asyncio.gather(*map(self._read, some))
                 for task_id, stored in zip(some, found, strict=True):
-                    if stored is None or roster.leaving or roster.room <= 0:
+                    if (
+                        stored is None
+                        or stored.state.finished
+                        or roster.leaving
+                        or roster.room <= 0
+                    ):
                         continue
                     if (stations := self._stations_of(task_id, stored.state)) is None:
                         self._skip(task_id)
                     else:
-                        self._adopt(task_id, stored, stations, cancelled.get(task_id))
+                        job = self._enrol(task_id, stored, stations)
+                        for word in words[task_id]:
+                            hear(job, word)
+                        expire_if_due(job)
+                        self._claim(job, _reason_not_to_go_on(job))
 
-    async def abandon(self, store: SharedStore, task_id: str) -> None:
+    async def abandon(self, task_id: str) -> None:
         """End a task that is past its deadline and that nobody resumes, to list its effects."""
         async with self._turn:
-            self._skipped.pop(task_id, None)
-            stored, now = await self._read(store, task_id), self._roster.journal.now()
-            if stored is None or task_id in self._roster.jobs:
+            if (stored := await self._read_now(task_id)) is None or stored.state.finished:
                 return
-            if now > stored.state.submitted.at + stored.limits.deadline:
-                job = self._adopt(task_id, stored, {}, _ABANDONED)
+            due = stored.state.submitted.at + stored.limits.deadline + stored.state.paused
+            if self._roster.journal.now() > due:
+                self._claim(job := self._enrol(task_id, stored, {}), _ABANDONED)
                 while not job.released:
                     await job.log.listen()
 
-    async def _read(self, store: SharedStore, task_id: str) -> _Stored | None:
-        if (
-            self._skipped.get(task_id, 0) > self._roster.journal.now()
-            and task_id not in self.wanted
-        ):
+    async def reopen(self, task_id: str) -> None:
+        """Have a task that has ended undo its effects after all, unless it has been told to."""
+        async with self._turn:
+            if (stored := await self._read_now(task_id)) is None:
+                return
+            state, ended = stored.state, stored.state.ended
+            if ended and state.finished and not (state.stopping and state.stopping.undo):
+                job = self._enrol(task_id, stored, self._briefs[state.submitted.agent].stations)
+                job.record(TaskStopping(ended.status, ended.output, ended.stop, undo=True))
+                self._claim(job, None)
+
+    async def _read_now(self, task_id: str) -> _Stored | None:
+        self._skipped.pop(task_id, None)
+        return None if task_id in self._roster.jobs else await self._read(task_id)
+
+    async def _read(self, task_id: str) -> _Stored | None:
+        journal = self._roster.journal
+        if self._skipped.get(task_id, 0) > journal.now() and task_id not in self.wanted:
             return None
         try:
-            events = await read_log(store, task_id)
+            events = await read_log(journal.store, task_id)
             state = TaskState.of(events)
-            return (
-                None if state.finished else _Stored(events, state, Limits(**state.submitted.limits))
-            )
+            return _Stored(events, state, Limits(**state.submitted.limits))
         except UnknownTask:
             return None  # another runtime has finished it, and pruned it
         except (JournalError, TypeError, ValueError) as error:
@@ -104,19 +127,19 @@ class Recovery:
     def _skip(self, task_id: str) -> None:
         self._skipped[task_id] = self._roster.journal.now() + _SKIP_FOR
 
-    def _adopt(
-        self, task_id: str, stored: _Stored, stations: Mapping[str, Station], ending: Ending | None
-    ) -> Job:
+    def _enrol(self, task_id: str, stored: _Stored, stations: Mapping[str, Station]) -> Job:
         roster, (events, state, limits) = self._roster, stored
         log = TaskLog.continuing(roster.journal, task_id, events)
         job = Job(log, state, limits, stations, roster.facilities)
         roster.jobs[task_id] = job
         job.decided = state.stopping is not None or state.ended is not None
         job.record(TaskResumed(roster.journal.owner))
-        if ending := ending or _reason_not_to_go_on(job):
+        return job
+
+    def _claim(self, job: Job, ending: Ending | None) -> None:
+        if ending is not None:
             job.interrupt(ending)
         job.claim(partial(self._start, job))
-        return job
 
     def _stations_of(self, task_id: str, state: TaskState) -> Mapping[str, Station] | None:
         name = state.submitted.agent

@@ -5,7 +5,7 @@ from typing import Literal, get_args
 from heeler.actors.errors import Superseded
 from heeler.actors.events import EffectSettled, ResidueChanged
 from heeler.actors.journal import Journal
-from heeler.actors.records import Residue, Result
+from heeler.actors.records import Residue
 from heeler.actors.store import read_log
 from heeler.actors.task_log import TaskLog
 from heeler.actors.task_state import TaskState
@@ -20,10 +20,9 @@ _RACES = 100
 
 async def resolve(
     journal: Journal, task_id: str, call: str | None, outcome: Finding, note: str
-) -> Result:
+) -> None:
     check_choice("outcome", outcome, get_args(Finding))
-    if not isinstance(note, str) or len(note) > _MAX_NOTE:
-        raise ValueError(f"note must be a string of at most {_MAX_NOTE:,} characters.")
+    check_note(note)
     for races_left in reversed(range(_RACES)):
         events = await read_log(journal.store, task_id)
         state = TaskState.of(events)
@@ -38,18 +37,18 @@ async def resolve(
         log = TaskLog.continuing(journal, task_id, events)
         log.needs = "person" if any(other.is_effect for other in rest) else "nothing"
         settled = EffectSettled(left.key or "", outcome, "person", note=clean(note))
-        for event in (settled, ResidueChanged(rest)):
-            log.add(event)
-            state.apply(event)
+        log.add(settled)
+        log.add(ResidueChanged(rest))
         try:
-            await log.commit()
-            break
+            return await log.commit()
         except Superseded:  # someone else has just resolved something
             if not races_left:
                 raise
-    resolved = state.result(task_id)
-    assert resolved is not None
-    return resolved
+
+
+def check_note(note: object, name: str = "note") -> None:
+    if not isinstance(note, str) or len(note) > _MAX_NOTE:
+        raise ValueError(f"{name} must be a string of at most {_MAX_NOTE:,} characters.")
 
 
 def _choose(task_id: str, residue: list[Residue], call: str | None) -> Residue:

@@ -2,15 +2,22 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from functools import partial
 from typing import Any, Protocol
 
+import msgspec
+
+from heeler.actors.brief import Brief
 from heeler.actors.events import TaskSubmitted
-from heeler.actors.job import Facilities, Job, new_task_id
+from heeler.actors.facilities import Facilities
+from heeler.actors.job import Job, new_task_id
 from heeler.actors.journal import Journal
 from heeler.actors.limits import Limits
+from heeler.actors.planner import Planner
+from heeler.actors.records import Result
 from heeler.actors.station import Station
 from heeler.actors.stops import SHUTDOWN, SUSPENDED
-from heeler.actors.store import SharedStore
 from heeler.actors.task_log import TaskLog, heading_of
 from heeler.actors.task_state import TaskState
 from heeler.supervisors.address import Address
@@ -23,7 +30,9 @@ _TO_UNDO = 10.0
 class Adopter(Protocol):
     wanted: dict[str, Station]
 
-    async def abandon(self, store: SharedStore, task_id: str) -> None: ...
+    async def abandon(self, task_id: str) -> None: ...
+
+    async def reopen(self, task_id: str) -> None: ...
 
 
 class Roster:
@@ -35,6 +44,7 @@ class Roster:
     def __init__(self, journal: Journal, max_tasks: int) -> None:
         self.journal = journal
         self.jobs: dict[str, Job] = {}
+        self.briefs: dict[str, Brief] = {}
         self.leaving = False
         self._max_tasks = max_tasks
         self._emptied = asyncio.Event()
@@ -60,6 +70,22 @@ class Roster:
         log.add(submitted)
         self.jobs[job.id] = job
         return job
+
+    def start(self, submitted: TaskSubmitted, limits: Limits) -> Job:
+        brief = self.briefs[submitted.agent]
+        return self.enrol(
+            submitted, limits, brief.stations, lambda job: job.hand_to(partial(Planner, job, brief))
+        )
+
+    def typed(self, submitted: TaskSubmitted, result: Result) -> Result:
+        """The journal has the answer as JSON. It stays so if its type is not at hand."""
+        brief = None if submitted.is_call else self.briefs.get(submitted.agent)
+        if brief and brief.output and result.status in ("completed", "needs_review"):
+            with suppress(ValueError):
+                return msgspec.structs.replace(
+                    result, output=brief.output.read(result.output or "")
+                )
+        return result
 
     def forget(self, job: Job) -> None:
         del self.jobs[job.id]

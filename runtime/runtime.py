@@ -3,24 +3,25 @@
 import asyncio
 import os
 import sys
-from collections.abc import Iterable, Mapping
-from contextlib import AsyncExitStack
-from functools import partial
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from contextlib import AsyncExitStack, suppress
 from types import TracebackType
 from typing import Any, Final, Self, TypedDict, Unpack
 
-from heeler.actors.agent import Agent
+from heeler.actors.agent import Agent, check_tool
+from heeler.actors.caps import Caps
 from heeler.actors.errors import Superseded, UnknownTask
 from heeler.actors.events import TaskSubmitted
 from heeler.actors.job import Job
 from heeler.actors.limits import Limits
-from heeler.actors.planner import Planner
 from heeler.actors.records import CallRecord, Result
 from heeler.actors.single_call import SingleCall
 from heeler.actors.station import Station
 from heeler.actors.stops import CALLER_LEFT
-from heeler.actors.tool import BaseTool
+from heeler.actors.task_state import TaskState
+from heeler.actors.tool import BaseTool, takes
 from heeler.assembly import assemble
+from heeler.briefing import check_secrets, with_children
 from heeler.history import History
 from heeler.intake import call_submission, find_by_key, limits_for, task_submission
 from heeler.retention import check_retain
@@ -28,6 +29,8 @@ from heeler.stores import DEFAULT_STORE
 from heeler.supervisors.options import check_count, check_seconds, nearest
 from heeler.supervisors.static import Supervisor
 from heeler.task import Task
+from heeler.telling import stored_state
+from heeler.wrapping import Order, WrapOptions, Wrapped
 
 _DEFAULT_LIMITS = Limits()
 
@@ -35,20 +38,29 @@ _DEFAULT_LIMITS = Limits()
 class RuntimeOptions(TypedDict, total=False):
     store: str | os.PathLike[str]
     deps: Any
+    task_deps: Callable[[str | None, Any], Any] | None
+    secrets: Iterable[str]
     drain: float
     max_tasks: int
     lease: float
     retain: float | None
 
 
-class TaskOptions(TypedDict, total=False):
+class SingleCallOptions(TypedDict, total=False):
     key: str | None
     """The same key gives the same task, for one agent and user."""
-    history: History
-    """Earlier messages, in the Chat Completions format."""
     user: str | None
+    data: Any
+    """JSON data for `task_deps`, `allow` and `ctx.data`. The model does not see it."""
     limits: Limits | None
     """Changes only the limits that it names."""
+
+
+class TaskOptions(SingleCallOptions, total=False):
+    history: History
+    """Earlier messages, in the Chat Completions format."""
+    session: str | None
+    """Tasks with one session, agent and user are the turns of one conversation."""
 
 
 class Runtime:
@@ -57,6 +69,8 @@ class Runtime:
     Args:
         store: The journal's file, or ":memory:".
         deps: What tools on the loop or in threads get as `ctx.deps`.
+        task_deps: `(user, data)`, plain or async. Builds one task's `ctx.deps` in its place.
+        secrets: To keep from programs, the journal, logs and the model, as models' keys are.
         drain: Seconds that running calls get to finish on leaving the block. Unfinished tasks
             are suspended. Cancelling the exit itself cuts that short.
         max_tasks: Unfinished tasks, past which a submission raises `Overloaded`.
@@ -70,6 +84,8 @@ class Runtime:
         *,
         store: str | os.PathLike[str] = DEFAULT_STORE,
         deps: Any = None,
+        task_deps: Callable[[str | None, Any], Any] | None = None,
+        secrets: Iterable[str] = (),
         drain: float = 10.0,
         max_tasks: int = 100_000,
         lease: float = 15.0,
@@ -83,7 +99,11 @@ class Runtime:
         check_count("max_tasks", max_tasks)
         self.agents: Final[Mapping[str, Agent]] = _by_name(agents)
         check_seconds("lease", lease)
-        check_retain(retain, self.agents.values())
+        check_retain(retain, with_children(self.agents.values()).values())
+        if task_deps is not None and not takes(task_deps, 2):
+            raise TypeError("task_deps must be a function that takes (user, data).")
+        self.task_deps: Final = task_deps
+        self.secrets: Final = check_secrets(secrets)
         self.store: Final = store
         self.deps: Final = deps
         self.drain: Final = drain
@@ -101,20 +121,22 @@ class Runtime:
         submitted, limits = self._prepare(agent, prompt, options)
         if submitted.key is not None and (earlier := await self._earlier(submitted)):
             return await earlier.result()
-        job = self._start(submitted, limits)
+        job = self._roster.start(submitted, limits)
         try:
             result = await job.wait()
         except asyncio.CancelledError:
             await self._cancel_for_caller(job)
             raise
-        return result or await (await self._follow(job)).result()
+        if result is None:
+            return await (await self._follow(job)).result()
+        return self._roster.typed(submitted, result)
 
     async def submit(self, agent: Agent | str, prompt: str, **options: Unpack[TaskOptions]) -> Task:
         """Start a task, which is in the journal on return and lives on without its caller."""
         submitted, limits = self._prepare(agent, prompt, options)
         if submitted.key is not None and (earlier := await self._earlier(submitted)):
             return earlier
-        job = self._start(submitted, limits)
+        job = self._roster.start(submitted, limits)
         try:
             await job.log.commit()
         except Superseded:
@@ -129,31 +151,26 @@ class Runtime:
         self,
         tool: BaseTool,
         args: Mapping[str, Any] | None = None,
-        *,
-        key: str | None = None,
-        user: str | None = None,
-        limits: Limits | None = None,
+        **options: Unpack[SingleCallOptions],
     ) -> CallRecord:
         """Make one supervised call, with no model. The tool need not belong to an agent.
 
         It is a task of its own in the journal. A failure is in the record, and is not raised.
         """
-        self._check_running()
-        station = self._tree.toolbox.station(tool)
-        limits = limits_for(_DEFAULT_LIMITS, limits)
-        submitted = call_submission(tool, args, key, user, limits)
-        if key is not None and (earlier := await self._earlier(submitted)):
-            return await self._record_of(earlier, station)
-        job = self._roster.enrol(submitted, limits, {})
-        try:
-            await SingleCall(job).run(station)
-            result = await job.wait()
-        except asyncio.CancelledError:
-            await self._cancel_for_caller(job)
-            raise
-        return (
-            result.calls[0] if result else await self._record_of(await self._follow(job), station)
-        )
+        _check_options(options, SingleCallOptions)
+        return await self._call(tool, args, options)
+
+    def wrap(self, tool: BaseTool, **options: Unpack[WrapOptions]) -> Callable[..., Awaitable[Any]]:
+        """An async function with the tool's name, docstring and parameters, for other frameworks.
+
+        It returns the tool's value, or else the text that tells a model what happened.
+        """
+        wrapped = wrap_for(lambda: self, tool, options)
+
+        async def function(*args: Any, **kwargs: Any) -> Any:
+            return await wrapped.carry_out(wrapped.order(*args, **kwargs))
+
+        return wrapped.dress(function)
 
     async def task(self, task_id: str) -> Task:
         """Any task in the journal. Raises `UnknownTask`."""
@@ -174,7 +191,7 @@ class Runtime:
             raise RuntimeError("A Runtime is entered once. Build a new one.")
         self._loop = asyncio.get_running_loop()
         async with AsyncExitStack() as stack:
-            self._tree, self._roster, self._briefs = await assemble(self, stack)
+            self._tree, self._roster = await assemble(self, stack)
             self._stack = stack.pop_all()
         self._accepting = True
         return self
@@ -192,22 +209,36 @@ class Runtime:
         self, agent: Agent | str, prompt: str, options: TaskOptions
     ) -> tuple[TaskSubmitted, Limits]:
         self._check_running()
-        for name in options.keys() - TaskOptions.__annotations__.keys() if options else ():
-            hint = nearest(name, TaskOptions.__annotations__)
-            raise TypeError(f"A task has no option {name!r}.{hint}")
+        _check_options(options, TaskOptions)
         agent = self._find(agent)
-        limits, tools = (
-            limits_for(agent.limits, options.get("limits")),
-            self._briefs[agent.name].offer(),
-        )
-        whose = options.get("key"), options.get("user")
-        return task_submission(agent, prompt, options.get("history"), *whose, limits, tools), limits
+        limits = limits_for(agent.limits, options.get("limits"))
+        return task_submission(agent, prompt, limits, self._roster, options), limits
 
-    def _start(self, submitted: TaskSubmitted, limits: Limits) -> Job:
-        brief = self._briefs[submitted.agent]
-        return self._roster.enrol(
-            submitted, limits, brief.stations, lambda job: job.hand_to(partial(Planner, job, brief))
-        )
+    async def _call(
+        self,
+        tool: BaseTool,
+        args: Mapping[str, Any] | None,
+        options: Mapping[str, Any],
+        caps: Caps | None = None,
+    ) -> CallRecord:
+        self._check_running()
+        station = self._tree.toolbox.station(tool)
+        limits = limits_for(_DEFAULT_LIMITS, options.get("limits"))
+        submitted = call_submission(tool, args, limits, self._roster, options)
+        if submitted.key is not None and (earlier := await self._earlier(submitted)):
+            return await self._record_of(earlier, station)
+        job = self._roster.enrol(submitted, limits, {})
+        if caps is not None:
+            job.state.caps = caps
+        try:
+            await SingleCall(job).run(station)
+            result = await job.wait()
+        except asyncio.CancelledError:
+            await self._cancel_for_caller(job)
+            raise
+        if result is None:
+            return await self._record_of(await self._follow(job), station)
+        return result.calls[0]
 
     async def _earlier(self, submitted: TaskSubmitted) -> Task | None:
         task_id = await find_by_key(self._roster.journal.store, submitted)
@@ -248,6 +279,30 @@ class Runtime:
             raise RuntimeError("This runtime is not running. Use it inside `async with`.")
         if asyncio.get_running_loop() is not self._loop:
             raise RuntimeError("A Runtime works only on the event loop that entered it.")
+
+
+def wrap_for(runtime: Callable[[], Runtime], tool: BaseTool, options: WrapOptions) -> Wrapped:
+    """`runtime` is asked at each call, since a `SyncRuntime` has another after a fork."""
+
+    async def call(order: Order, caps: Caps, earlier: CallRecord | None) -> CallRecord:
+        whose = {"key": order.key, "user": order.user, "reuses": earlier and earlier.key}
+        record = await runtime()._call(tool, order.args, whose, caps)
+        if earlier is not None and record.outcome != "unknown":
+            task = await runtime().task(earlier.call_id.rpartition("-")[0])
+            with suppress(ValueError):  # a person has been quicker
+                await task.resolve(outcome=record.outcome, note=f"Found by {record.call_id}.")
+        return record
+
+    async def look_up(task_id: str) -> TaskState:
+        return await stored_state(runtime()._roster, task_id)
+
+    check_tool(tool)
+    return Wrapped(tool, options, call, look_up)
+
+
+def _check_options(options: Mapping[str, Any], kind: type) -> None:
+    for name in options.keys() - kind.__annotations__.keys() if options else ():
+        raise TypeError(f"A task has no option {name!r}.{nearest(name, kind.__annotations__)}")
 
 
 def _by_name(agents: Iterable[Agent]) -> dict[str, Agent]:

@@ -8,18 +8,18 @@ import sys
 import threading
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from functools import partial
-from typing import Any, Self, TypeVar, Unpack
+from typing import Any, Self, TypeVar, Unpack, cast
 
 from heeler.actors.agent import Agent
 from heeler.actors.errors import JournalError
-from heeler.actors.events import Event
-from heeler.actors.limits import Limits
+from heeler.actors.events import ApprovalAsked, Event
 from heeler.actors.records import CallRecord, Result
 from heeler.actors.tool import BaseTool
 from heeler.loop_thread import CLOSED, LoopThread
 from heeler.review import Finding
-from heeler.runtime import Runtime, RuntimeOptions, TaskOptions
+from heeler.runtime import Runtime, RuntimeOptions, SingleCallOptions, TaskOptions, wrap_for
 from heeler.task import Task
+from heeler.wrapping import WrapOptions
 
 T = TypeVar("T")
 
@@ -33,6 +33,7 @@ class SyncRuntime:
 
     def __init__(self, agents: Iterable[Agent] = (), **options: Unpack[RuntimeOptions]) -> None:
         checked = Runtime(agents, **options)
+        options["secrets"] = checked.secrets
         self._build = partial(Runtime, checked.agents.values(), **options)
         self._lock = threading.Lock()
         self._host: LoopThread | None = None
@@ -53,12 +54,18 @@ class SyncRuntime:
         self,
         tool: BaseTool,
         args: Mapping[str, Any] | None = None,
-        *,
-        key: str | None = None,
-        user: str | None = None,
-        limits: Limits | None = None,
+        **options: Unpack[SingleCallOptions],
     ) -> CallRecord:
-        return self._do(lambda runtime: runtime.call(tool, args, key=key, user=user, limits=limits))
+        return self._do(lambda runtime: runtime.call(tool, args, **options))
+
+    def wrap(self, tool: BaseTool, **options: Unpack[WrapOptions]) -> Callable[..., Any]:
+        wrapped = wrap_for(lambda: cast(LoopThread, self._host).runtime, tool, options)
+
+        def function(*args: Any, **kwargs: Any) -> Any:
+            order = wrapped.order(*args, **kwargs)
+            return self._do(lambda _: wrapped.carry_out(order))
+
+        return wrapped.dress(function)
 
     def close(self) -> None:
         """Drain running calls, and suspend their tasks. KeyboardInterrupt cuts that short."""
@@ -137,8 +144,24 @@ class SyncTask:
     def result(self) -> Result:
         return self._do(lambda task: task.result())
 
-    def cancel(self, *, drain: float = 0) -> Result:
-        return self._do(lambda task: task.cancel(drain=drain))
+    def cancel(self, *, drain: float = 0, undo: bool | None = None) -> Result:
+        return self._do(lambda task: task.cancel(drain=drain, undo=undo))
+
+    def cancel_call(self, call_id: str) -> CallRecord:
+        return self._do(lambda task: task.cancel_call(call_id))
+
+    def awaiting(self) -> ApprovalAsked | None:
+        return self._do(lambda task: task.awaiting())
+
+    def approve(
+        self, call: str | None = None, *, by: str | None = None, note: str = ""
+    ) -> ApprovalAsked:
+        return self._do(lambda task: task.approve(call, by=by, note=note))
+
+    def deny(
+        self, call: str | None = None, *, by: str | None = None, note: str = ""
+    ) -> ApprovalAsked:
+        return self._do(lambda task: task.deny(call, by=by, note=note))
 
     def resolve(self, call: str | None = None, *, outcome: Finding, note: str = "") -> Result:
         return self._do(lambda task: task.resolve(call, outcome=outcome, note=note))

@@ -3,21 +3,20 @@
 import asyncio
 from collections.abc import AsyncIterator
 
+import msgspec
+
 from heeler.actors.errors import Suspended, UnknownTask
-from heeler.actors.events import Event
+from heeler.actors.events import ApprovalAsked, Event
 from heeler.actors.job import Job
-from heeler.actors.records import Result
-from heeler.actors.steward import LOOK_EVERY
+from heeler.actors.records import CallRecord, Result
 from heeler.actors.stops import CANCELLED
 from heeler.actors.store import SharedStore, TaskSummary, read_events, read_log
 from heeler.actors.task_state import TaskState
+from heeler.actors.words import Cancel
 from heeler.review import Finding, resolve
 from heeler.roster import Roster
 from heeler.supervisors.options import check_count, check_seconds
-
-_POLL = 0.1
-"""Seconds between looks at a task that another process runs."""
-_LOOKS_FOR_AN_OWNER = round(8 * LOOK_EVERY / _POLL)
+from heeler.telling import POLL, cancel_call, check_runnable, decide, stored_state, tell
 
 
 class Task:
@@ -67,34 +66,73 @@ class Task:
         while True:
             if job := self._local_job():
                 if result := await job.wait():
-                    return result
+                    return self._roster.typed(job.state.submitted, result)
             elif (summary := await self._summary()).ended_at is None:
                 await self._pause(summary)
-            elif result := TaskState.of(await read_log(self._store, self.id)).result(self.id):
-                return result
             else:
-                raise UnknownTask(self.id)
+                state = TaskState.of(await read_log(self._store, self.id))
+                if (result := state.result(self.id)) is None:
+                    raise UnknownTask(self.id)
+                return self._roster.typed(state.submitted, result)
 
-    async def cancel(self, *, drain: float = 0) -> Result:
+    async def settled(self) -> Result:
+        """As `result`, but it also waits for checks and undos that outlast the final state."""
+        await self.result()
+        while True:
+            if job := self._roster.jobs.get(self.id):
+                await job.log.listen()
+            elif (summary := await self._summary()).needs in ("owner", "adoption"):
+                await self._pause(summary)
+            else:
+                self._job = None  # its result may be out of date
+                return await self.result()
+
+    async def cancel(self, *, drain: float = 0, undo: bool | None = None) -> Result:
         """Stop the task and undo its effects, and return once that is done. Safe to repeat.
 
-        If this runtime runs the task, its running tool calls get `drain` seconds to finish, and no
-        new call starts. A task that has already ended keeps its result.
+        Args:
+            drain: Seconds for running tool calls to finish, if this runtime runs the task.
+            undo: Whether to undo, in place of the agent's `undo_on`.
         """
         check_seconds("drain", drain, zero=True)
+        if not isinstance(undo, bool | None):
+            raise TypeError(f"undo must be True, False or None; got {undo!r}.")
         if job := self._local_job():
+            ending = msgspec.structs.replace(CANCELLED, undo=undo)
             try:
                 if drain:
-                    job.interrupt(CANCELLED.gently)
+                    job.interrupt(ending.gently)
                     await asyncio.wait_for(job.wait(), drain)
             except TimeoutError:
                 pass
             finally:
-                job.interrupt(CANCELLED)
-            if result := await job.wait():
-                return result
-        await self._cancel_elsewhere()
+                job.interrupt(ending)
+        if not (job and await job.wait()):
+            await tell(self._roster, self.id, Cancel(undo), lambda state: state.ended)
         return await self.result()
+
+    async def cancel_call(self, call_id: str) -> CallRecord:
+        """Stop one call, and return its record. The model is told, and the task goes on."""
+        return await cancel_call(self._roster, self.id, call_id)
+
+    async def awaiting(self) -> ApprovalAsked | None:
+        """The call that waits for a person now, with its `call_id`, `tool` and `args`."""
+        return (await stored_state(self._roster, self.id)).awaiting
+
+    async def approve(
+        self, call: str | None = None, *, by: str | None = None, note: str = ""
+    ) -> ApprovalAsked:
+        """Let a waiting call run. Raises ValueError if it has expired, or was denied or cancelled.
+
+        Give the `call_id` that the person saw. Without one, this is about the latest request.
+        """
+        return await decide(self._roster, self.id, call, True, by, note)
+
+    async def deny(
+        self, call: str | None = None, *, by: str | None = None, note: str = ""
+    ) -> ApprovalAsked:
+        """As `approve`, but the call is refused. The model reads the note."""
+        return await decide(self._roster, self.id, call, False, by, note)
 
     async def resolve(self, call: str | None = None, *, outcome: Finding, note: str = "") -> Result:
         """Take an effect off the residue of an ended task, once a person has looked into it.
@@ -107,10 +145,10 @@ class Task:
         if self._roster.leaving:
             raise RuntimeError("This runtime is not running. Use it inside `async with`.")
         if isinstance(self._store, SharedStore) and (await self._summary()).needs == "adoption":
-            await self._roster.recovery.abandon(self._store, self.id)
-        result = await resolve(self._roster.journal, self.id, call, outcome, note)
+            await self._roster.recovery.abandon(self.id)
+        await resolve(self._roster.journal, self.id, call, outcome, note)
         self._job = None  # its result is out of date
-        return result
+        return await self.result()
 
     def _local_job(self) -> Job | None:
         job = self._job
@@ -125,22 +163,7 @@ class Task:
         raise UnknownTask(self.id)
 
     async def _pause(self, summary: TaskSummary | None) -> None:
-        if summary and summary.needs == "nothing":
-            raise RuntimeError(f"Task {self.id} was left by Heeler 0.1, and nothing runs it.")
+        check_runnable(summary)
         if self._roster.leaving and (self._ran_here or (summary and summary.needs == "adoption")):
             raise Suspended(self.id)
-        await asyncio.sleep(_POLL)
-
-    async def _cancel_elsewhere(self) -> None:
-        """Leave word in the store, which stands even if no runtime has the task just now."""
-        summary, unowned = await self._summary(), 0
-        if summary.ended_at is not None or not isinstance(self._store, SharedStore):
-            return
-        if self._roster.leaving:
-            raise Suspended(self.id)
-        await self._store.ask_cancel(self.id)
-        while (summary := await self._summary()).ended_at is None:
-            unowned = unowned + 1 if summary.needs == "adoption" else 0
-            if unowned > _LOOKS_FOR_AN_OWNER:
-                raise Suspended(self.id)
-            await self._pause(summary)
+        await asyncio.sleep(POLL)

@@ -2,15 +2,18 @@
 
 import asyncio
 import logging
+import sys
 import threading
 import time
 from collections.abc import Callable, Mapping
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 from heeler.actors.budget import milliseconds
 from heeler.actors.events import LoopBlocked
-from heeler.actors.job import Job, Tell
+from heeler.actors.facilities import Tell
+from heeler.actors.job import Job
 from heeler.actors.journal import Journal, JournalWriter
 from heeler.actors.steward import Household, Steward
 from heeler.actors.tool_pool import WORKER_MODULE
@@ -38,10 +41,16 @@ _RESTARTS = SupervisionOptions(
 
 
 def open_http() -> Any:
-    """Here and in workers, aiohttp is imported only when a tool first wants it."""
+    """A worker imports aiohttp only when a tool first wants it."""
     from heeler.tool_http import ToolHttp
 
     return ToolHttp()
+
+
+async def load_http() -> None:
+    """Ahead of time and off the loop, or the first call to use it would block that."""
+    if "heeler.tool_http" not in sys.modules and not on_virtual_time(asyncio.get_running_loop()):
+        await asyncio.to_thread(import_module, "heeler.tool_http")
 
 
 class Tree:

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import signal
 import sys
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import aclosing, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn, TypeVar
@@ -16,16 +16,24 @@ from rich.console import Console
 from heeler.actors.errors import JournalError, UnknownTask, WorkerError
 from heeler.actors.events import Event
 from heeler.actors.limits import Limits
-from heeler.actors.model import Message
 from heeler.actors.records import Result
 from heeler.actors.store import SharedStore, TaskSummary, read_log
 from heeler.actors.task_state import TaskState
+from heeler.actors.values import to_json
 from heeler.cli.apps import UsageError, choose_agent, load_app
-from heeler.cli.render import Timeline, harmless, report_lines, residue_lines, task_table
+from heeler.cli.render import (
+    Timeline,
+    describe_request,
+    harmless,
+    report_lines,
+    residue_lines,
+    task_table,
+)
 from heeler.history import read_history_file
 from heeler.review import Finding
-from heeler.runtime import Runtime
+from heeler.runtime import Runtime, TaskOptions
 from heeler.stores import DEFAULT_STORE, open_store
+from heeler.task import Task
 
 if TYPE_CHECKING:
     from heeler.doctor import Report
@@ -42,6 +50,9 @@ app = typer.Typer(
 _STORE = typer.Option(envvar="HEELER_STORE", metavar="FILE", help="The journal.")
 StoreOption = Annotated[str, _STORE]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+IdArgument = Annotated[str, typer.Argument(metavar="ID")]
+CallOption = Annotated[str | None, typer.Option(help="The id of the call that you have looked at.")]
+ByOption = Annotated[str | None, typer.Option(help="Who decides, for the record.")]
 
 
 @app.command()
@@ -64,6 +75,8 @@ def run(
     agent: Annotated[str | None, typer.Option(help="Which agent, if APP has several.")] = None,
     deadline: Annotated[float | None, typer.Option(help="Seconds for the whole task.")] = None,
     key: Annotated[str | None, typer.Option(help="The same key gives the same task.")] = None,
+    session: Annotated[str | None, typer.Option(help="The conversation to go on with.")] = None,
+    user: Annotated[str | None, typer.Option(help="Whose task it is.")] = None,
     store: Annotated[str | None, _STORE] = None,
     json: JsonOption = False,
 ) -> None:
@@ -84,15 +97,22 @@ def run(
             [chosen],
             store=store or loaded.store,
             deps=loaded.deps,
+            task_deps=loaded.task_deps,
+            secrets=loaded.secrets,
             drain=loaded.drain,
             lease=loaded.lease,
             retain=loaded.retain,
         )
-        result = _carry_out(_run_task(runtime, prompt, earlier, key, deadline, quiet=json))
+        options = TaskOptions(history=earlier, key=key, session=session, user=user)
+        result = _carry_out(_run_task(runtime, prompt, options, deadline, quiet=json))
     if json:
         _print_json(result)
     elif result.output is not None:
-        print(harmless(result.output))
+        print(
+            harmless(
+                result.output if isinstance(result.output, str) else to_json(result.output).decode()
+            )
+        )
     if result.status != "completed":
         raise typer.Exit(1)
 
@@ -119,7 +139,7 @@ def tasks(
 
 @app.command()
 def show(
-    task_id: Annotated[str, typer.Argument(metavar="ID")],
+    task_id: IdArgument,
     store: StoreOption = DEFAULT_STORE,
     json: JsonOption = False,
 ) -> None:
@@ -146,7 +166,7 @@ def show(
 
 @app.command()
 def resolve(
-    task_id: Annotated[str, typer.Argument(metavar="ID")],
+    task_id: IdArgument,
     outcome: Annotated[
         Finding,
         typer.Option(help="It happened and stands; it never happened; or you have taken it back."),
@@ -159,7 +179,7 @@ def resolve(
     json: JsonOption = False,
 ) -> None:
     """Record what became of an effect that a task left unsettled."""
-    result = _carry_out(_resolve(store, task_id, call, outcome, note))
+    result = _act(store, task_id, lambda task: task.resolve(call, outcome=outcome, note=note))
     if json:
         _print_json(result)
         return
@@ -167,6 +187,34 @@ def resolve(
     print(f"Recorded.{' The task has no unsettled effect left.' if settled else ''}")
     for line in residue_lines(result):
         _console().print(line)
+
+
+@app.command()
+def approve(
+    task_id: IdArgument,
+    call: CallOption = None,
+    by: ByOption = None,
+    note: Annotated[str, typer.Option(help="For the record.")] = "",
+    store: StoreOption = DEFAULT_STORE,
+    json: JsonOption = False,
+) -> None:
+    """Let the call that a task is waiting with run."""
+    asked = _act(store, task_id, lambda task: task.approve(call, by=by, note=note))
+    _print_json(asked) if json else print(f"Approved: {describe_request(asked)}")
+
+
+@app.command()
+def deny(
+    task_id: IdArgument,
+    call: CallOption = None,
+    by: ByOption = None,
+    note: Annotated[str, typer.Option(help="The reason. The model reads it.")] = "",
+    store: StoreOption = DEFAULT_STORE,
+    json: JsonOption = False,
+) -> None:
+    """Refuse the call that a task is waiting with. The task goes on without it."""
+    asked = _act(store, task_id, lambda task: task.deny(call, by=by, note=note))
+    _print_json(asked) if json else print(f"Denied: {describe_request(asked)}")
 
 
 @app.command()
@@ -188,18 +236,17 @@ def doctor(
 async def _run_task(
     runtime: Runtime,
     prompt: str,
-    history: tuple[Message, ...],
-    key: str | None,
+    options: TaskOptions,
     deadline: float | None,
     *,
     quiet: bool,
 ) -> Result:
     console = _console(stderr=True, quiet=quiet)
     timeline = Timeline(console)
-    limits = None if deadline is None else Limits(deadline=deadline)
+    options["limits"] = None if deadline is None else Limits(deadline=deadline)
     [agent] = runtime.agents
     async with runtime:
-        task = await runtime.submit(agent, prompt, history=history, key=key, limits=limits)
+        task = await runtime.submit(agent, prompt, **options)
         cancels: list[asyncio.Task[Result]] = []
 
         def on_signal() -> None:
@@ -231,12 +278,13 @@ async def _read_task(where: str, task_id: str) -> tuple[list[Event], Result | No
     return events, TaskState.of(events).result(task_id)
 
 
-async def _resolve(
-    where: str, task_id: str, call: str | None, outcome: Finding, note: str
-) -> Result:
-    await _read_task(where, task_id)  # a mistyped path must not make a new journal
-    async with Runtime(store=where) as runtime:
-        return await (await runtime.task(task_id)).resolve(call, outcome=outcome, note=note)
+def _act(where: str, task_id: str, action: Callable[[Task], Awaitable[T]]) -> T:
+    async def act() -> T:
+        await _read_task(where, task_id)  # a mistyped path must not make a new journal
+        async with Runtime(store=where) as runtime:
+            return await action(await runtime.task(task_id))
+
+    return _carry_out(act())
 
 
 async def _examine(where: str, task_id: str | None) -> "Report":
@@ -269,7 +317,7 @@ def _print_json(value: object) -> None:
     # As ASCII, so that no text in it can act on a terminal.
     from json import dumps
 
-    print(dumps(msgspec.to_builtins(value), indent=2))
+    print(dumps(msgspec.json.decode(to_json(value)), indent=2))
 
 
 def _fail(message: str) -> NoReturn:

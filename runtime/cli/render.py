@@ -20,8 +20,10 @@ if TYPE_CHECKING:
 
 # Control characters, and those that reorder the text around them.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-_COLOURS = {"completed": "green", "running": "cyan"}
-_COLOURS |= dict.fromkeys(("cancelled", "refused", "degraded", "suspended"), "yellow")
+_COLOURS = {"completed": "green", "approved": "green", "running": "cyan"}
+_COLOURS |= dict.fromkeys(
+    ("cancelled", "refused", "degraded", "suspended", "awaiting_approval"), "yellow"
+)
 _FOUND = {"done": "done", "none": "not done", "undone": "undone", "unknown": "unknown"}
 _WAITS_FOR = {"adoption": "a runtime", "person": "a person"}
 
@@ -60,8 +62,8 @@ class Timeline:
     def show(self, event: Event) -> None:
         if self._began is None:
             self._began = event.at
-        if isinstance(event, events.TryFailed):
-            return  # the retry or the record that follows says it better
+        if isinstance(event, events.TryFailed | events.ModelText | events.TextDiscarded):
+            return  # an event that follows says it better
         who, *what = _describe(event)
         stamp = f"{event.at - self._began:8.3f}s  "
         self._print(Text.assemble((stamp, "dim"), (f"{who:<6}", "bold"), *what))
@@ -91,6 +93,35 @@ def _describe(event: Event) -> Sequence[str | Text]:
         case events.CallStarted():
             args = f"for {event.serves}" if event.serves else _json(event.args)
             return "tool", f"{event.tool} {args}{_try(event.attempt)}{_window(event.window_ms)}"
+        case events.ApprovalAsked():
+            until = f"{datetime.fromtimestamp(event.expires_at):%Y-%m-%d %H:%M:%S}"
+            return (
+                "person",
+                " ",
+                _status("awaiting_approval"),
+                f" until {until}: {describe_request(event)}",
+            )
+        case events.ApprovalDecided():
+            by = f" by {_brief(event.by)}" if event.by else ""
+            return (
+                "person",
+                " ",
+                _status(event.decision),
+                f"{by}. {_brief(event.note, 400)}".rstrip(),
+            )
+        case events.TurnBegan():
+            return "task", "takes its turn in the session"
+        case events.ToolsOffered():
+            return "task", f"may use: {_brief(', '.join(event.tools), 400) or 'no tools'}"
+        case events.Compacted():
+            return (
+                "task",
+                f"compacted from {event.characters_before:,} characters to {len(event.summary):,}",
+            )
+        case events.ChildStarted():
+            return "tool", f"is task {event.task_id}"
+        case events.ChildEnded():
+            return "tool", f"task {event.task_id} ended as ", _status(event.status)
         case events.CallProgress():
             return "tool", f"... {_brief(event.message)}"
         case events.CallRetrying():
@@ -127,6 +158,12 @@ def _describe(event: Event) -> Sequence[str | Text]:
         case events.TaskLate():
             return "task", _status("late"), f" by {duration(event.late_ms)}: {_brief(event.cause)}"
     return "", event.kind
+
+
+def describe_request(asked: events.ApprovalAsked) -> str:
+    """In full: what a person approves must not be cut short."""
+    arguments = msgspec.json.encode(asked.args).decode()
+    return harmless(f"{asked.tool} {arguments} (call {asked.call_id})")
 
 
 def _describe_call(record: CallRecord, shown: str) -> Sequence[str | Text]:

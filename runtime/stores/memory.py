@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from heapq import nlargest
 from itertools import count, takewhile
 
-from heeler.actors.store import Entry, TaskSummary
+from heeler.actors.store import MAX_TURNS, Entry, TaskSummary
 
 KEEP_BYTES = 256 * 2**20
 """Of the events of finished tasks. Past that, the tasks that ended first are forgotten."""
@@ -20,6 +20,7 @@ class MemoryStore:
         """With their sizes."""
         self._room = keep_bytes
         self._keys: dict[tuple[str, str | None, str], str] = {}
+        self._sessions: dict[tuple[str, str | None, str], list[str]] = {}
         self._tokens = count(1)
 
     async def append(self, entries: Sequence[Entry]) -> Collection[int]:
@@ -34,18 +35,22 @@ class MemoryStore:
                 holder = self._keys.setdefault((head.agent, head.user, head.key), entry.task_id)
                 if holder != entry.task_id:
                     return False
+            if head.session is not None:
+                turns = self._sessions.setdefault((head.agent, head.user, head.session), [])
+                turns.append(entry.task_id)
         elif entry.version < log[-1].version or (
             entry.claimant and entry.first_seq not in (1, log[-1].last_seq + 1)
         ):
             return False
-        was_finished = isinstance(log, tuple)
+        if isinstance(log, tuple):  # a finished task has more to say
+            self._room += self._finished.pop(entry.task_id)
         log = log if isinstance(log, list) else list(log or ())
         if log and log[-1].first_seq == entry.first_seq:
             log.pop()
         log.append(entry)
         # The garbage collector has to visit a list for ever, but not a tuple of these.
         self._logs[entry.task_id] = log if entry.needs == "owner" else tuple(log)
-        if entry.needs != "owner" and not was_finished:
+        if entry.needs != "owner":
             self._retire(entry.task_id, sum([len(each.lines) for each in log]))
         return True
 
@@ -70,6 +75,12 @@ class MemoryStore:
 
     async def find(self, agent: str, user: str | None, key: str) -> str | None:
         return self._keys.get((agent, user, key))
+
+    async def turns_before(self, task_id: str) -> list[tuple[str, bool]]:
+        head = self._logs[task_id][-1].heading
+        turns = self._sessions[head.agent, head.user, head.session or ""]
+        earlier = turns[: turns.index(task_id)][: -MAX_TURNS - 1 : -1]
+        return [(each, self._logs[each][-1].ended_at is not None) for each in earlier]
 
     async def prune(self, agents: Collection[str], ended_before: float) -> int:
         latest = (self._logs[task_id][-1] for task_id in self._finished)
@@ -102,6 +113,10 @@ class MemoryStore:
         head = self._logs.pop(task_id)[-1].heading
         if head.key is not None:
             del self._keys[head.agent, head.user, head.key]
+        if head.session is not None:
+            self._sessions[name := (head.agent, head.user, head.session)].remove(task_id)
+            if not self._sessions[name]:
+                del self._sessions[name]
 
 
 def _summarise(entry: Entry) -> TaskSummary:

@@ -5,7 +5,8 @@ from typing import Any
 
 import msgspec
 
-from heeler.actors.store import Entry, HeldLock, Owner, TaskSummary
+from heeler.actors.store import MAX_TURNS, Entry, HeldLock, Owner, TaskSummary
+from heeler.actors.words import Word, decode_word
 from heeler.stores.sqlite_file import SQLiteFile
 from heeler.stores.sqlite_schema import ENTRY_COLUMNS
 
@@ -23,6 +24,14 @@ SELECT id, tasks.agent, user, prompt, status, submitted_at, ended_at, coalesce(n
 _OF_ALL = f"{_SUMMARY} FROM tasks LEFT JOIN unsettled ON task_id = id"
 _ORPHANS = """
 SELECT task_id FROM unsettled WHERE needs = 'adoption' AND is_call = {} AND agent IN {}
+"""
+_TURNS_BEFORE = """
+SELECT id, ended_at IS NOT NULL FROM turns AS mine
+JOIN turns ON turns.session = mine.session AND turns.place < mine.place
+JOIN tasks ON id = turns.task_id WHERE mine.task_id = ? ORDER BY turns.place DESC LIMIT ?
+"""
+_LEAVE_WORD = """
+INSERT OR IGNORE INTO words SELECT id, ?, ? FROM tasks WHERE id = ? AND ended_at IS NULL
 """
 _LOCK = """
 INSERT INTO locks (name, owner, task_id) SELECT :name, id, :task FROM owners
@@ -45,13 +54,14 @@ class SQLiteStore(SQLiteFile):
         for place, entry in enumerate(entries):
             values += (place, entry.task_id, entry.first_seq, entry.last_seq, entry.version)
             values.append(entry.lines)
-            if entry.claimant is None and entry.needs == "owner" and entry.ended_at is None:
+            if entry.plain:
                 rows.append(_SHORT_ROW)
                 continue
             head = entry.heading
             key = None if head.key is None else _key_name(head.agent, head.user, head.key)
             values += (entry.status, entry.ended_at, entry.needs, entry.claimant)
             values += (head.agent, head.user, head.prompt, head.submitted_at, key, head.is_call)
+            values.append(head.session and _key_name(head.agent, head.user, head.session))
             rows.append(_ROW)
         return await self._insert(f"INSERT INTO entries VALUES {','.join(rows)}", values)
 
@@ -74,6 +84,9 @@ class SQLiteStore(SQLiteFile):
     async def find(self, agent: str, user: str | None, key: str) -> str | None:
         name = _key_name(agent, user, key)
         return next(iter(await self._column("SELECT task_id FROM keys WHERE name = ?", name)), None)
+
+    async def turns_before(self, task_id: str) -> list[tuple[str, bool]]:
+        return await self._select(_TURNS_BEFORE, task_id, MAX_TURNS)
 
     async def prune(self, agents: Collection[str], ended_before: float) -> int:
         # Ids begin with the time of submission, which keeps the search off the recent tasks.
@@ -114,20 +127,22 @@ class SQLiteStore(SQLiteFile):
         delete = "DELETE FROM owners WHERE id = ? AND (expires_at = ? OR NOT ?)"
         await self._write(delete, (owner.id, owner.expires_at, unless_renewed))
 
-    async def disclaim(self, task_id: str, owner: str, *, cancel: bool) -> None:
-        update = "UPDATE unsettled SET needs = 'adoption', owner = NULL, cancel = cancel OR ?"
-        await self._write(f"{update} WHERE task_id = ? AND owner = ?", (cancel, task_id, owner))
+    async def disclaim(self, task_id: str, owner: str) -> None:
+        update = "UPDATE unsettled SET needs = 'adoption', owner = NULL"
+        await self._write(f"{update} WHERE task_id = ? AND owner = ?", (task_id, owner))
 
     async def orphans(self, agents: Collection[str], tools: Collection[str]) -> list[str]:
         tasks, calls = _ORPHANS.format(0, _marks(agents)), _ORPHANS.format(1, _marks(tools))
         return await self._column(f"{tasks} UNION ALL {calls}", *agents, *tools)
 
-    async def ask_cancel(self, task_id: str) -> None:
-        await self._write("UPDATE unsettled SET cancel = 1 WHERE task_id = ?", (task_id,))
+    async def leave_word(self, task_id: str, word: Word) -> Word | None:
+        await self._write(_LEAVE_WORD, (word.subject, msgspec.json.encode(word), task_id))
+        query = "SELECT word FROM words WHERE task_id = ? AND subject = ?"
+        return next(map(decode_word, await self._column(query, task_id, word.subject)), None)
 
-    async def cancels(self) -> list[str]:
-        query = "SELECT task_id FROM unsettled WHERE cancel AND needs IN ('owner', 'adoption')"
-        return await self._column(query)
+    async def words(self) -> list[tuple[str, Word]]:
+        rows = await self._select("SELECT task_id, word FROM words ORDER BY rowid")
+        return [(task_id, decode_word(word)) for task_id, word in rows]
 
     async def _column(self, query: str, *values: object) -> list[Any]:
         return [value for (value,) in await self._select(query, *values)]

@@ -30,11 +30,21 @@ CREATE TABLE IF NOT EXISTS {into}.unsettled (
     agent TEXT NOT NULL,
     is_call INTEGER NOT NULL,
     needs TEXT NOT NULL,
-    owner TEXT,
-    cancel INTEGER NOT NULL DEFAULT 0
+    owner TEXT
 ) WITHOUT ROWID;
 CREATE INDEX IF NOT EXISTS {into}.orphans ON unsettled (agent, is_call) WHERE needs = 'adoption';
-CREATE INDEX IF NOT EXISTS {into}.cancels ON unsettled (needs) WHERE cancel;
+CREATE TABLE IF NOT EXISTS {into}.words (
+    task_id TEXT NOT NULL,
+    subject TEXT NOT NULL,
+    word BLOB NOT NULL,
+    UNIQUE (task_id, subject)
+);
+CREATE TABLE IF NOT EXISTS {into}.turns (
+    place INTEGER PRIMARY KEY,
+    session TEXT NOT NULL,
+    task_id TEXT NOT NULL UNIQUE
+);
+CREATE INDEX IF NOT EXISTS {into}.sessions ON turns (session);
 CREATE TABLE IF NOT EXISTS {into}.owners (
     id TEXT PRIMARY KEY,
     machine TEXT NOT NULL,
@@ -78,7 +88,7 @@ UPGRADE_IN_MEMORY = "PRAGMA temp_store = MEMORY;" + _FORMAT_2.format(into="temp"
 
 ENTRY_COLUMNS = (
     *("place", "task_id", "first_seq", "last_seq", "version", "lines", "status", "ended_at"),
-    *("needs", "claimant", "agent", "user", "prompt", "submitted_at", "key", "is_call"),
+    *("needs", "claimant", "agent", "user", "prompt", "submitted_at", "key", "is_call", "session"),
 )
 
 _IS_STALE = """
@@ -92,13 +102,14 @@ _KEY_IS_TAKEN = """
     AND EXISTS (SELECT 1 FROM keys WHERE name = NEW.key AND task_id != NEW.task_id)
 """
 _CLAIM_FAILS = """
-    NOT EXISTS (SELECT 1 FROM unsettled WHERE task_id = NEW.task_id AND CASE WHEN owner IS NULL
-        THEN NEW.first_seq - 1 = (
+    CASE coalesce((SELECT owner FROM unsettled WHERE task_id = NEW.task_id), '')
+        WHEN '' THEN NEW.first_seq - 1 IS NOT (
             SELECT last_seq FROM events WHERE task_id = NEW.task_id ORDER BY first_seq DESC LIMIT 1
         )
-        ELSE owner = NEW.claimant  -- the same claim again
-            AND NEW.version = (SELECT version FROM tasks WHERE id = NEW.task_id)
-    END)
+        WHEN NEW.claimant  -- the same claim again
+            THEN NEW.version != (SELECT version FROM tasks WHERE id = NEW.task_id)
+        ELSE true
+    END
 """
 _REFUSE = "SELECT CASE WHEN note_refusal(NEW.place) THEN RAISE(IGNORE) END"
 _STORE_EVENTS = """
@@ -131,10 +142,11 @@ CREATE TEMP TRIGGER store_entry INSTEAD OF INSERT ON entries WHEN NEW.agent IS N
     INSERT INTO tasks SELECT
         NEW.task_id, NEW.agent, NEW.user, NEW.prompt,
         NEW.status, NEW.submitted_at, NEW.ended_at, NEW.version
-    WHERE NEW.claimant IS NOT NULL OR NEW.ended_at IS NOT NULL
-    ON CONFLICT (id) DO UPDATE
+    WHERE true ON CONFLICT (id) DO UPDATE
     SET status = NEW.status, ended_at = NEW.ended_at, version = NEW.version;
     INSERT OR IGNORE INTO keys SELECT NEW.key, NEW.task_id WHERE NEW.key IS NOT NULL;
+    INSERT OR IGNORE INTO turns SELECT NULL, NEW.session, NEW.task_id WHERE NEW.session IS NOT NULL;
+    DELETE FROM words WHERE NEW.ended_at IS NOT NULL AND task_id = NEW.task_id;
 
     -- What a runtime without a lease takes on is up for adoption from the start.
     INSERT INTO unsettled (task_id, agent, is_call, needs, owner)
@@ -154,5 +166,6 @@ END;
 CREATE TEMP TRIGGER forget_task AFTER DELETE ON main.tasks BEGIN
     DELETE FROM events WHERE task_id = OLD.id;
     DELETE FROM keys WHERE task_id = OLD.id;
+    DELETE FROM turns WHERE task_id = OLD.id;
 END;
 """

@@ -8,21 +8,11 @@ import pytest
 import heeler
 from heeler import Context, Restart, ScopeClosed, tool
 from heeler.testing import Call
-from tests.support.agents import call_once, echo, events_of, play, started
+from tests.support.agents import call_once, echo, events_of, everything, in_turn, play, started
 from tests.support.shop import HANG, Acts
 from tests.support.waiting import first, forever
 
 pytestmark = pytest.mark.looptime
-
-
-def everything(request):
-    return "\n".join(message.content for message in request.messages)
-
-
-def in_turn(*turns):
-    """A model that gives these replies in order, whatever the conversation holds."""
-    left = list(turns)
-    return lambda request: turn(request) if callable(turn := left.pop(0)) else turn
 
 
 def restarter(*behaviours):

@@ -9,7 +9,7 @@ import pytest
 from heeler import Breaker, Reject, Retry, Runtime, tool
 from heeler.models import ModelError
 from heeler.testing import Call
-from tests.support.agents import call_once, echo, play, scripted, told
+from tests.support.agents import call_once, codes, echo, play, scripted, told
 from tests.support.shop import HANG, Acts
 from tests.support.waiting import now
 
@@ -20,10 +20,6 @@ DOWN = ConnectionRefusedError("down")
 
 def gaps(times):
     return [later - earlier for earlier, later in pairwise(times)]
-
-
-def codes(result):
-    return [call.error and call.error.code for call in result.calls]
 
 
 def after(seconds, turn):

@@ -80,7 +80,9 @@ async def _choose_the_moment(host, dice, journal, life):
         assert await host.stdout.readline() == b"ready\n"
     await asyncio.sleep(dice.uniform(0, 0.7))
     if life == "last":
-        await until(lambda: not sql(journal, "SELECT 1 FROM unsettled WHERE needs != 'person'"))
+        unfinished = "SELECT count(*) FROM unsettled WHERE needs != 'person'"
+        while (before := sql(journal, unfinished)) != [(0,)]:
+            await until(lambda: sql(journal, unfinished) != before)
 
 
 async def _survivors(pids, noted):

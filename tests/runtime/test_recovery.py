@@ -211,7 +211,8 @@ async def test_e8_two_processes_share_1000_pending_tasks_and_each_runs_once(path
         tasks = await asyncio.gather(*(runtime.submit(agent, "go") for _ in range(1000)))
     with ExitStack() as stack:
         workers = [stack.enter_context(host(tmp_path, WORKER, str(path))) for _ in range(2)]
-        assert [worker.communicate() for worker in workers] == [("", "")] * 2
+        said = [worker.communicate()[1] for worker in workers]
+        assert ([it.returncode for it in workers], "locked" in "".join(said)) == ([0, 0], False)
     assert Counter((tmp_path / "orders").read_text().split()) == {task.id: 1 for task in tasks}
     assert sql(path, "SELECT DISTINCT status FROM tasks") == [("completed",)]
 

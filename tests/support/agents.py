@@ -19,8 +19,28 @@ def told(result):
     return shown["error"]
 
 
+def everything(request):
+    """A turn that answers with the whole conversation."""
+    return "\n".join(message.content for message in request.messages)
+
+
+def in_turn(*turns):
+    """A model that gives these replies in order, whatever the conversation holds."""
+    left = list(turns)
+    return lambda request: turn(request) if callable(turn := left.pop(0)) else turn
+
+
+def codes(result):
+    return [call.error and call.error.code for call in result.calls]
+
+
 def scripted(script, tools=(), **limits):
     return Agent("test", model=ScriptedModel(script), tools=tools, limits=Limits(**limits))
+
+
+async def run_agent(agent, prompt="go", *, store=":memory:", **options):
+    async with Runtime([agent], store=store) as runtime:
+        return await runtime.run(agent, prompt, **options)
 
 
 @asynccontextmanager

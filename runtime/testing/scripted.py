@@ -1,4 +1,4 @@
-"""Test agents without a provider. Only the model is scripted: tools and limits are real."""
+"""A model that plays a script."""
 
 import inspect
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -9,8 +9,6 @@ import msgspec
 
 from heeler.actors.errors import ModelError
 from heeler.actors.model import Message, Reply, Request, Respond, ToolCall
-
-__all__ = ["Call", "ScriptedModel"]
 
 
 class Call:
@@ -34,12 +32,15 @@ class ScriptedModel:
 
     A turn is an answer, a call, a list of calls, or a function (plain or async) that returns one.
     The turn is picked by how many model replies the conversation holds, history included, so one
-    model serves any number of tasks at once.
+    model serves any number of tasks at once. With `stream`, its text also arrives as `model_text`.
     """
 
     name = "scripted"
 
-    def __init__(self, script: Sequence[Turn] | Callable[[Request], Any]) -> None:
+    def __init__(
+        self, script: Sequence[Turn] | Callable[[Request], Any], *, stream: bool = False
+    ) -> None:
+        self._stream = stream
         if isinstance(script, (str, Call)):
             raise TypeError(f"A script is a list of turns: write ScriptedModel([{script!r}]).")
         self._function = script if callable(script) else None
@@ -47,7 +48,12 @@ class ScriptedModel:
         self._turns = [turn if callable(turn) else _reply(turn, n) for n, turn in enumerate(turns)]
 
     def connect(self) -> nullcontext[Respond]:
-        return nullcontext(self._respond)
+        return nullcontext(self._respond_in_pieces if self._stream else self._respond)
+
+    async def _respond_in_pieces(self, request: Request) -> Reply:
+        reply = await self._respond(request)
+        request.on_text(reply.message.content)
+        return reply
 
     async def _respond(self, request: Request) -> Reply:
         replies = [message.role for message in request.messages].count("assistant")

@@ -1,0 +1,65 @@
+"""Keeps the secrets that a runtime knows out of programs, the journal, logs and the model."""
+
+import logging
+import re
+from collections.abc import Iterable
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+import msgspec
+
+T = TypeVar("T")
+
+SHORTEST = 8
+"""Hiding less would garble ordinary text."""
+_HIDDEN = "[secret]"
+
+
+class Secrets(logging.Filter):
+    """As a filter, it hides them in log records."""
+
+    def __init__(self, secrets: Iterable[str] = ()) -> None:
+        super().__init__()
+        forms = {form for secret in secrets for form in _forms(secret)}
+        self._forms = sorted(forms, key=len, reverse=True)  # one may hold another
+        self._pattern = re.compile("|".join(map(re.escape, self._forms)))
+        self._encoded = [form.encode() for form in self._forms]
+
+    def found_in(self, text: str) -> bool:
+        return any(form in text for form in self._forms)
+
+    def hide(self, text: str) -> str:
+        return self._pattern.sub(_HIDDEN, text) if self.found_in(text) else text
+
+    def hide_within(self, data: T) -> T:
+        """In every string of a struct or of JSON data. Nothing else is changed."""
+        found: Any = data
+        if isinstance(data, str):
+            found = self.hide(data)
+        elif isinstance(data, msgspec.Struct):
+            found = msgspec.structs.replace(data, **self.hide_within(msgspec.structs.asdict(data)))
+        elif isinstance(data, dict):
+            found = {self.hide_within(key): self.hide_within(item) for key, item in data.items()}
+        elif type(data) in (list, tuple):
+            found = type(data)(map(self.hide_within, found))  # type: ignore[call-arg]
+        result: T = found
+        return result
+
+    def found_in_line(self, line: bytes) -> bool:
+        return any(form in line for form in self._encoded)
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if self.found_in(text := logging.Formatter().format(record)):
+            record.msg, record.args, record.exc_info, record.exc_text = (
+                self.hide(text),
+                (),
+                None,
+                None,
+            )
+        return True
+
+
+def _forms(secret: str) -> set[str]:
+    """As it is, in a URL, and in JSON that may itself be within JSON."""
+    once = msgspec.json.encode(secret).decode()[1:-1]
+    return {secret, quote(secret, safe=""), once, msgspec.json.encode(once).decode()[1:-1]}
