@@ -1,9 +1,15 @@
 """Where a model is served, and how to get in."""
 
+import re
 from collections.abc import Mapping
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
 from heeler.supervisors.options import check_seconds
+
+_SECRET_NAME = re.compile("auth|key|token|secret|passw|cookie|credential|sig", re.IGNORECASE)
+_RANDOM_RUN = re.compile(r"(?=[A-Za-z]*\d)[A-Za-z\d]{20}")
+_SHORTEST_SECRET = 8
+"""A placeholder such as "x" is no secret, and hiding it would garble every message."""
 
 
 class Endpoint:
@@ -30,12 +36,24 @@ class Endpoint:
         self.headers = headers
         self.connect_timeout = connect_timeout
         self.read_timeout = read_timeout
-        # A placeholder such as "x" is no secret, and hiding it would garble every message.
-        words = [word for value in headers.values() for word in value.split()]
-        self._secrets = [word for word in (*words, parts.password or "") if len(word) >= 8]
+        self.secrets = _secrets_in(parts, headers)
 
     def redact(self, text: str) -> str:
         """Servers echo a key that they refuse, and errors go into the journal."""
-        for secret in self._secrets:
+        for secret in self.secrets:
             text = text.replace(secret, "[key]")
         return text
+
+
+def _secrets_in(url: SplitResult, headers: Mapping[str, str]) -> tuple[str, ...]:
+    """Longest first, since one may hold another."""
+    words = [
+        word
+        for name, value in (*headers.items(), *parse_qsl(url.query))
+        for word in value.split()
+        if _SECRET_NAME.search(name) or _RANDOM_RUN.search(word)
+    ]
+    if url.password:
+        words += [url.password, unquote(url.password)]
+    secrets = [word for word in dict.fromkeys(words) if len(word) >= _SHORTEST_SECRET]
+    return tuple(sorted(secrets, key=len, reverse=True))

@@ -9,18 +9,16 @@ from math import inf
 from typing import Self
 
 import aiohttp
-import msgspec
 
 from heeler.actors.errors import ModelError
-from heeler.actors.faults import is_fault_status, retry_after
-from heeler.actors.text import clip
+from heeler.actors.faults import retry_after
 from heeler.models.endpoint import Endpoint
+from heeler.models.failures import ErrorEvent, from_event, from_status
 from heeler.models.sse import EventParser
 
 MAX_STREAM = 128 * 2**20
 """Bytes in one reply. A token costs a few hundred of them."""
 _MAX_ERROR = 2**16
-_QUOTA = ("insufficient_quota", "billing_hard_limit", "billing_not_active", "spend limit")
 
 
 class Transport:
@@ -62,6 +60,8 @@ class Transport:
                 if response.status != 200 or response.content_type != "text/event-stream":
                     raise await self._refusal(response)
                 await _read_events(response.content, on_event)
+        except ErrorEvent as event:
+            raise from_event(endpoint, event.report) from None
         except ModelError as error:
             error.args = (endpoint.redact(str(error)),)
             raise
@@ -77,24 +77,14 @@ class Transport:
             raise ModelError("connection_error", message, retryable=not lasting) from None
 
     async def _refusal(self, response: aiohttp.ClientResponse) -> ModelError:
+        if response.status == 200:
+            message = f"{self._endpoint.host} sent {response.content_type}, not an event stream."
+            return ModelError("bad_reply", message)
         body = b""
         while len(body) < _MAX_ERROR and (more := await response.content.read(_MAX_ERROR)):
             body += more
-        status, text = response.status, self._endpoint.redact(body.decode(errors="replace"))
-        message = f"{self._endpoint.host} answered {status}: {_message_in(text)}"
-        if status == 200:
-            message = f"{self._endpoint.host} sent {response.content_type}, not an event stream."
-            return ModelError("bad_reply", message)
-        if status == 429 and any(word in text for word in _QUOTA):
-            return ModelError("quota", message)
-        if is_fault_status(status):
-            code = "rate_limited" if status == 429 else "server_error"
-            return ModelError(
-                code, message, retryable=True, retry_after=retry_after(response.headers)
-            )
-        if status == 404:
-            message += " Check the model's name, and that base_url ends as in http://host:port/v1."
-        return ModelError("unauthorized" if status in (401, 403) else "bad_request", message)
+        text = body.decode(errors="replace")
+        return from_status(self._endpoint, response.status, text, retry_after(response.headers))
 
 
 async def _read_events(content: aiohttp.StreamReader, on_event: Callable[[bytes], bool]) -> None:
@@ -118,12 +108,3 @@ def _why(error: aiohttp.ClientError) -> str:
     if isinstance(error, aiohttp.ClientResponseError):
         return f"{error.status} {error.message}"
     return str(error) or type(error).__name__
-
-
-def _message_in(body: str) -> str:
-    try:
-        error = msgspec.json.decode(body)["error"]
-        body = error["message"] if isinstance(error, dict) else error
-    except (ValueError, LookupError, TypeError, RecursionError):
-        pass
-    return clip(" ".join(str(body).split()), 500) or "(no details)"

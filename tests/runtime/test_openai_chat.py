@@ -158,7 +158,7 @@ async def test_a_stream_that_is_not_whole_is_a_fault(server, reply, code):
         (429, "see /billing", {"retry-after-ms": "250"}, "rate_limited", True, 0.25),
         (429, "slow", {"Retry-After": "soon"}, "rate_limited", True, None),
         (429, '{"error": {"code": "insufficient_quota"}}', {}, "quota", False, None),
-        (529, "<html>busy</html>", {}, "server_error", True, None),
+        (529, "<html>busy</html>", {}, "overloaded", True, None),
         (400, '{"error": {"message": "too long"}}', {}, "bad_request", False, None),
         (307, "", {"Location": "/elsewhere"}, "bad_request", False, None),
         (200, "{}", {}, "bad_reply", False, None),
