@@ -8,12 +8,11 @@ from aiohttp import web
 from hypothesis import given
 from hypothesis import strategies as st
 
-from heeler import Agent, Limits, Runtime, tool
-from heeler.models import Message, ModelError, OpenAIChat, Request, Usage
+from heeler import Agent, Runtime
+from heeler.models import OpenAIChat, Usage
 from heeler.models.sse import EventParser
+from tests.support.asking import ask, failure, run
 from tests.support.model_server import (
-    KEEP_ALIVES,
-    KEY,
     SILENCE,
     calls,
     chunk,
@@ -22,29 +21,6 @@ from tests.support.model_server import (
     sse,
     violation,
 )
-
-
-@tool(effect="read")
-async def double(n: int) -> int:
-    """Double a number."""
-    return 2 * n
-
-
-async def run(model, /, history=(), **limits):
-    agent = Agent("a", model=model, instructions="Hi.", tools=[double], limits=Limits(**limits))
-    async with Runtime([agent], store=":memory:") as runtime:
-        return await runtime.run(agent, "go", history=history)
-
-
-async def ask(model, text="go"):
-    async with model.connect() as respond:
-        return await respond(Request("", (Message("user", text),), (), True))
-
-
-async def failure(model):
-    with pytest.raises(ModelError) as caught:
-        await ask(model)
-    return caught.value
 
 
 async def test_parallel_calls_are_put_together_from_interleaved_deltas(server):
@@ -77,14 +53,6 @@ async def test_history_comes_between_the_instructions_and_the_prompt(server):
     assert server.requests[0]["messages"][1:] == [*history, {"role": "user", "content": "go"}]
 
 
-async def test_the_last_step_keeps_the_tools_but_forbids_them(server):
-    await run(server.model(calls(("double", {"n": 1})), says("ok")), max_steps=2)
-    first, last = server.requests
-    assert (first.get("tool_choice"), last["tool_choice"]) == (None, "none")
-    assert last["tools"] == first["tools"]
-    assert last["messages"][: len(first["messages"])] == first["messages"]
-
-
 @pytest.mark.parametrize("finish", ["tool_calls", "length"])
 async def test_broken_arguments_do_not_poison_the_next_request(server, finish):
     result = await run(server.model(calls(("double", '{"n": '), finish=finish), says("Sorry.")))
@@ -105,21 +73,17 @@ async def test_reasoning_goes_back_unchanged(server):
     assert server.requests[1]["messages"][-2]["reasoning_content"] == "Hm. "
 
 
+async def test_a_refusal_is_heard_and_cuts_the_reply_short(server):
+    heard = []
+    model = server.model([chunk({"refusal": "No."}), *ending("stop")])
+    reply = await ask(model, on_text=heard.append)
+    assert (reply.cut_short, reply.message.content, heard) == ("refusal", "No.", ["No."])
+
+
 async def test_a_large_request_and_a_large_line_get_through(server):
     text = "é" * 3_000_000
     reply = await ask(server.model([chunk({"content": text}), *ending("stop")]), text)
     assert reply.message.content == server.requests[0]["messages"][0]["content"] == text
-
-
-@pytest.mark.parametrize("start", [[], [chunk({"content": "a"}), chunk({"content": "b"})]])
-async def test_silence_trips_the_read_limit(server, start):
-    error = await failure(server.model([*start, SILENCE], read_timeout=0.1))
-    assert (error.code, error.retryable) == ("read_timeout", True)
-
-
-async def test_keep_alives_alone_trip_the_model_limit(server):
-    result = await run(server.model([KEEP_ALIVES]), model=0.2, model_retries=0, attempts=1)
-    assert (result.stop.layer, result.stop.reason) == ("model", "timeout")
 
 
 async def test_a_server_that_never_completes_the_handshake_trips_the_connect_limit():
@@ -192,17 +156,6 @@ async def test_a_refused_key_is_kept_out_of_the_error(server, options):
     result = await run(server.model(**options))
     assert result.stop.reason == "unauthorized"
     assert "Wrong key: Bearer [key]" in result.stop.message
-
-
-async def test_the_key_in_the_environment_is_not_sent_to_another_server(server, monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", KEY)
-    assert "Wrong key: None" in str(await failure(server.model(api_key=None)))
-
-
-async def test_a_missing_key_is_refused_at_start(monkeypatch):
-    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
-    with pytest.raises(ValueError, match="Set OPENAI_API_KEY"):
-        await Runtime([Agent("a", model=OpenAIChat("m"))], store=":memory:").__aenter__()
 
 
 async def test_more_than_a_hundred_requests_can_be_open_at_once(server):
