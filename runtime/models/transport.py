@@ -1,6 +1,7 @@
 """One streamed HTTP request to a provider, with its failures sorted and named."""
 
 import asyncio
+import time
 import urllib.request
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
@@ -19,12 +20,20 @@ from heeler.models.sse import EventParser
 MAX_STREAM = 128 * 2**20
 """Bytes in one reply. A token costs a few hundred of them."""
 _MAX_ERROR = 2**16
+_STALE_WITHIN = 0.5
+"""Seconds. A connection that breaks later than this may have delivered the request."""
+_BROKEN = (
+    aiohttp.ServerDisconnectedError,
+    aiohttp.ClientOSError,
+    aiohttp.ClientConnectionResetError,
+)
 
 
 class Transport:
     def __init__(self, endpoint: Endpoint, session: aiohttp.ClientSession) -> None:
         self._endpoint = endpoint
         self._session = session
+        self._has_answered = False
         # Once here, since aiohttp's own look-up costs a trip to a thread for every request.
         bypass = urllib.request.proxy_bypass(endpoint.host)
         self._proxy = None if bypass else urllib.request.getproxies().get(endpoint.scheme)
@@ -51,12 +60,8 @@ class Transport:
         """Pass each event's data on until `on_event` returns False. Raises `ModelError`."""
         endpoint = self._endpoint
         try:
-            async with self._session.post(
-                endpoint.url,
-                data=body if len(body) < 2**20 else BytesIO(body),  # large ones go in pieces
-                proxy=self._proxy,
-                allow_redirects=False,
-            ) as response:
+            async with await self._send(body) as response:
+                self._has_answered = True
                 if response.status != 200 or response.content_type != "text/event-stream":
                     raise await self._refusal(response)
                 await _read_events(response.content, on_event)
@@ -75,6 +80,25 @@ class Transport:
             message = endpoint.redact(f"The connection to {endpoint.host} failed: {_why(error)}")
             lasting = isinstance(error, aiohttp.ClientSSLError)
             raise ModelError("connection_error", message, retryable=not lasting) from None
+
+    async def _send(self, body: bytes) -> aiohttp.ClientResponse:
+        """llama.cpp offers to keep a connection, then closes it just as it is used again."""
+        may_be_reused, began = self._has_answered, time.monotonic()
+        try:
+            return await self._post(body)
+        except _BROKEN as error:
+            was_new = not may_be_reused or isinstance(error, aiohttp.ClientConnectorError)
+            if was_new or time.monotonic() - began > _STALE_WITHIN:
+                raise
+        return await self._post(body)
+
+    async def _post(self, body: bytes) -> aiohttp.ClientResponse:
+        return await self._session.post(
+            self._endpoint.url,
+            data=body if len(body) < 2**20 else BytesIO(body),  # large ones go in pieces
+            proxy=self._proxy,
+            allow_redirects=False,
+        )
 
     async def _refusal(self, response: aiohttp.ClientResponse) -> ModelError:
         if response.status == 200:

@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from heeler import Agent, Runtime
-from heeler.models import OpenAIChat, Usage
+from heeler.models import ModelError, OpenAIChat, Request, Usage
 from heeler.models.sse import EventParser
-from tests.support.asking import ask, failure, run
+from tests.support.asking import GO, ask, failure, run
 from tests.support.model_server import (
     SILENCE,
     calls,
@@ -21,6 +21,7 @@ from tests.support.model_server import (
     sse,
     violation,
 )
+from tests.support.web import serving
 
 
 async def test_parallel_calls_are_put_together_from_interleaved_deltas(server):
@@ -131,6 +132,35 @@ async def test_a_stream_that_is_not_whole_is_a_fault(server, reply, code):
 async def test_http_errors_are_sorted(server, status, body, headers, code, retryable, delay):
     error = await failure(server.model(web.Response(status=status, text=body, headers=headers)))
     assert (error.code, error.retryable, error.retry_after) == (code, retryable, delay)
+
+
+@pytest.mark.parametrize(
+    ("answers", "outcomes"),
+    [
+        ([True, False, True], ["ok", "ok"]),
+        ([True, False, False], ["ok", "connection_error"]),
+        ([False], ["connection_error"]),
+    ],
+)
+async def test_a_request_is_sent_once_more_only_if_a_kept_connection_broke(answers, outcomes):
+    left, found = list(answers), []
+
+    async def answer_or_hang_up(request):
+        await request.read()
+        if not left.pop(0):
+            request.transport.close()
+        return web.Response(body=b"".join(says("ok")), content_type="text/event-stream")
+
+    async with (
+        serving(answer_or_hang_up) as url,
+        OpenAIChat("m", base_url=url).connect() as respond,
+    ):
+        for _ in outcomes:
+            try:
+                found.append((await respond(Request("", (GO,), (), True))).message.content)
+            except ModelError as error:
+                found.append(error.code)
+    assert (found, left) == (outcomes, [])
 
 
 async def test_retry_after_may_be_a_date(server):
