@@ -80,10 +80,12 @@ class KeeperLink:
         keep: int,
         one_output: bool = False,
         channel: socket.socket | None = None,
+        pipes: Sequence[int] = (),
     ) -> Process:
         """Start a process, keeping `keep` bytes at each end of what it prints.
 
-        A worker gets `channel`. If this is cancelled, nothing was started.
+        A worker gets `channel`. A `piped` program gets `pipes` as its standard input and output,
+        and needs `one_output` for the rest. If this is cancelled, nothing was started.
         """
         if len(self._processes) >= MAX_PROCESSES:
             raise Overloaded(f"The keeper is at its limit of {MAX_PROCESSES:,} process trees.")
@@ -97,7 +99,7 @@ class KeeperLink:
                 theirs.callback(os.close, writable)
                 outputs.append(readable)
                 fds.append(writable)
-            await self._request(FORK, [*fds, channel.fileno()] if channel else fds)
+            await self._request(FORK, [*fds, channel.fileno()] if channel else [*fds, *pipes])
             ours.pop_all()
         process = Process(launch, control, [Capture(fd, keep) for fd in outputs])
         self._processes.add(process)

@@ -64,7 +64,7 @@ class _Keeper:
 
     def _handle_request(self) -> bool:
         try:
-            request, fds, _, _ = socket.recv_fds(self._requests, REQUEST.size, 3)
+            request, fds, _, _ = socket.recv_fds(self._requests, REQUEST.size, 4)
         except ConnectionResetError:
             return True  # the host died with a reply unread; its requests are still to come
         kind, pid = REQUEST.unpack(request) if request else (QUIT, 0)

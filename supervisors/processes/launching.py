@@ -39,13 +39,18 @@ def _holding(data: bytes) -> int:
         return os.dup(file.fileno())
 
 
-def start_program(launch: Launch, stdout: int, stderr: int) -> int:
+def start_program(launch: Launch, streams: list[int]) -> int:
     """Raises OSError or ValueError if it cannot be started."""
+    if launch.piped:
+        stderr, stdin, stdout = streams
+    else:
+        stdin = _unreadable() if launch.stdin is None else _holding(launch.stdin)
+        stdout, stderr = streams[0], streams[-1]
     program = subprocess.Popen(
         launch.argv,
         cwd=launch.cwd,
         env=launch.env,
-        stdin=_unreadable() if launch.stdin is None else _holding(launch.stdin),
+        stdin=stdin,
         stdout=stdout,
         stderr=stderr,
         start_new_session=True,  # no terminal, and `kill 0` cannot reach the warden

@@ -34,6 +34,8 @@ class Launch(_Message, frozen=True):
     """Bytes resident in the whole tree."""
     cpu: float | None = None
     """Seconds of CPU time in the whole tree, for each piece of work."""
+    piped: bool = False
+    """The host holds the other ends of a program's standard input and output."""
 
 
 class Stop(_Message, frozen=True):

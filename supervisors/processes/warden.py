@@ -60,7 +60,7 @@ class Warden:
                 output, channel = self._streams
                 self._first = launching.start_worker(launch, output, channel, self._countdown)
             else:
-                self._first = launching.start_program(launch, self._streams[0], self._streams[-1])
+                self._first = launching.start_program(launch, self._streams)
                 timeout = _FOR_EVER if launch.timeout is None else launch.timeout
                 self._countdown.start(time.monotonic() + timeout)
         except (OSError, ValueError) as error:
