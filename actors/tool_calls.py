@@ -242,6 +242,8 @@ class ToolCalls:
             shown = wording.failure_text(record, job.state.conversation.failures.get(record.tool))
         else:
             shown = clip(value.text, own.tool.max_output)
+            if verdict.note:
+                shown = f"[{verdict.note}]\n{shown}"
             if record.source is not None:
                 shown = wording.labelled(shown, record, (station or own).tool, age)
             if reading and not value.lost:

@@ -96,6 +96,7 @@ class Try:
         "invoke",
         "keeper",
         "loop",
+        "note",
         "outputs",
         "printed",
         "scope",
@@ -112,6 +113,8 @@ class Try:
         self.outputs: tuple[Capture, ...] = ()
         """Those of the process at work, to report if the try is cut short."""
         self.printed = ""
+        self.note = ""
+        """What the model should know besides the value or failure."""
         self.claims: tuple[Claim, ...] = ()
         """On locks."""
         self._site = site
@@ -274,6 +277,8 @@ class Try:
         verdict = Verdict(
             self._value, self._failure, self.started, seconds, printed, tuple(leftovers), doubtful
         )
+        if self.note:
+            verdict = verdict.with_note(self.note)
         if self._phase is not None:
             self._tell_breaker(self._phase, verdict)
         self.invoke.reply.give(verdict)

@@ -45,6 +45,14 @@ class Verdict(msgspec.Struct, frozen=True):
     leftovers: tuple[Leftover, ...] = ()
     doubtful: bool = False
     """The value proves nothing: it came after a cancellation, or a task of the call failed."""
+    note: str = ""
+    """What the model should know besides the value."""
+
+    def with_note(self, note: str) -> "Verdict":
+        failure = self.failure
+        if failure is not None:
+            failure = msgspec.structs.replace(failure, message=f"{failure.message} {note}")
+        return msgspec.structs.replace(self, failure=failure, note=note)
 
     def without(self, secrets: "Secrets") -> "Verdict":
         value, failure, printed = secrets.hide_within((self.value, self.failure, self.printed))
