@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from heeler.actors.tool import Pool as Pool
     from heeler.actors.tool import Tool as Tool
     from heeler.actors.tool import tool as tool
+    from heeler.mcp.server import MCPServer as MCPServer
     from heeler.runtime import Runtime as Runtime
     from heeler.supervisors.actor import Actor as Actor
     from heeler.supervisors.address import Address as Address
@@ -66,6 +67,7 @@ else:
         "actors.permissions": "Caller",
         "actors.records": "CallError CallRecord Residue Result Stop TaskError",
         "actors.tool": "Pool Tool tool",
+        "mcp.server": "MCPServer",
         "runtime": "Runtime",
         "supervisors.actor": "Actor",
         "supervisors.address": "Address Exit",

@@ -1,0 +1,129 @@
+"""Where an MCP server is, how to treat its tools, and which of those settings are secret."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import get_args
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from heeler.actors.tool import CallOptions, Effect
+from heeler.supervisors.options import check_choice, nearest
+from heeler.supervisors.processes.commands import PathLike, check_argv, check_usage
+
+_SECRET_NAME = re.compile(r"auth|key|token|secret|passw|cookie|credential|signature", re.IGNORECASE)
+_SHORTEST_SECRET = 6
+"""Hiding a shorter value, such as the "1" of USE_AUTH=1, would garble other text."""
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_HEADER_VALUE = re.compile(r"([!-~]+([ \t]+[!-~]+)*)?")
+_PREFIX = re.compile(r"[A-Za-z0-9_-]{0,32}")
+
+
+class MCPError(ConnectionError):
+    """An MCP server could not be started or reached, or was lost."""
+
+
+@dataclass(frozen=True, repr=False)
+class Program:
+    """A server that speaks over its standard input and output."""
+
+    command: Sequence[PathLike]
+    env: Mapping[str, str]
+    cwd: PathLike | None
+    memory: int | None
+    trust_cancel: bool
+
+    def __post_init__(self) -> None:
+        check_argv(self.command)
+        check_usage(self.memory, None)
+        _check_strings("env", self.env)
+
+    def secrets(self) -> Iterator[str]:
+        return _secret_values(self.env)
+
+
+@dataclass(frozen=True, repr=False)
+class Endpoint:
+    """A server that speaks streamable HTTP."""
+
+    url: str
+    headers: Mapping[str, str]
+    connect_timeout: float
+
+    def __post_init__(self) -> None:
+        # No value is quoted in these errors, since any of them may be a secret.
+        parts = urlsplit(self.url) if isinstance(self.url, str) else None
+        if parts is None or parts.scheme not in ("http", "https") or not parts.hostname:
+            raise ValueError("url must be a string such as 'https://host/mcp'.")
+        _check_strings("headers", self.headers)
+        for name, value in self.headers.items():
+            if not (_HEADER_NAME.fullmatch(name) and _HEADER_VALUE.fullmatch(value)):
+                raise ValueError(
+                    f"Header {name!r} must be printable ASCII, with no white space at its ends."
+                )
+
+    def secrets(self) -> Iterator[str]:
+        parts = urlsplit(self.url)
+        if parts.password:
+            yield from (parts.password, unquote(parts.password))
+        yield from _secret_values(dict(parse_qsl(parts.query)))
+        for value in _secret_values(self.headers):
+            yield value
+            if len(token := value.partition(" ")[2]) >= _SHORTEST_SECRET:
+                yield token  # without its "Bearer"
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which tools to offer, and under what rules. Names are the server's own."""
+
+    picked: Sequence[str] | None
+    prefix: str
+    effects: Mapping[str, Effect]
+    trusted: bool
+    harmless_errors: bool
+    for_all: CallOptions
+    for_each: Mapping[str, CallOptions]
+
+    def __post_init__(self) -> None:
+        if isinstance(self.picked, str):
+            raise TypeError(f"tools must be a list of names: write tools=[{self.picked!r}].")
+        if not isinstance(self.prefix, str) or not _PREFIX.fullmatch(self.prefix):
+            raise ValueError(
+                f"prefix is up to 32 ASCII letters, digits, '_' or '-'; got {self.prefix!r}."
+            )
+        for option, table in (("effects", self.effects), ("options", self.for_each)):
+            if not isinstance(table, Mapping):
+                raise TypeError(f"{option} must be a dict by tool name; got {table!r}.")
+        for name, effect in self.effects.items():
+            check_choice(f"The effect of {name!r}", effect, get_args(Effect))
+        if "description" in self.for_all:
+            raise TypeError("description is for one tool: options={name: {'description': ...}}.")
+        for name, options in self.for_each.items():
+            if not isinstance(options, Mapping):
+                raise TypeError(f"options[{name!r}] must be a dict of options; got {options!r}.")
+            check_option_names(f"Tool {name!r}", options)
+
+
+def check_option_names(whose: str, options: CallOptions, others: Sequence[str] = ()) -> None:
+    for option in options.keys() - CallOptions.__annotations__.keys():
+        hint = nearest(option, [*CallOptions.__annotations__, *others])
+        raise TypeError(f"{whose} has no option {option!r}.{hint}")
+
+
+def hide(text: str, secrets: Sequence[str]) -> str:
+    for secret in sorted(secrets, key=len, reverse=True):
+        text = text.replace(secret, "[secret]")
+    return text
+
+
+def _secret_values(named: Mapping[str, str]) -> Iterator[str]:
+    for name, value in named.items():
+        if _SECRET_NAME.search(name) and len(value) >= _SHORTEST_SECRET:
+            yield value
+
+
+def _check_strings(option: str, given: Mapping[str, str]) -> None:
+    if not isinstance(given, Mapping) or not all(
+        isinstance(text, str) for pair in given.items() for text in pair
+    ):
+        raise TypeError(f"{option} must map strings to strings.")
