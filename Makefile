@@ -7,12 +7,16 @@ SOURCES := $(shell find runtime actors supervisors -name '*.py' | sort | cksum |
 INSTALL := $(BIN)/uv pip install -q --python $(BIN)/python --config-settings editable_mode=strict
 INSTALLED := $(VENV)/installed-$(SOURCES)
 
+# A real MCP server for the tests. Without npm it is left out, and its tests are skipped.
+EVERYTHING := @modelcontextprotocol/server-everything@2026.8.31
+NODE_SERVERS := $(if $(shell command -v npm),.venv-node/installed-$(notdir $(EVERYTHING)))
+
 .PHONY: demo dev test lint package bench clean
 
 demo: $(INSTALLED)
 	@$(BIN)/heeler demo
 
-dev: $(INSTALLED)-dev
+dev: $(INSTALLED)-dev $(NODE_SERVERS)
 
 test: dev
 	$(BIN)/pytest $(ARGS)
@@ -49,6 +53,11 @@ $(INSTALLED)-dev: pyproject.toml | $(BIN)/uv
 	@rm -f $(VENV)/installed-*
 	@$(INSTALL) --reinstall-package heeler -e '.[dev]'
 	@touch $(INSTALLED) $@
+
+.venv-node/installed-%:
+	@npm install --prefix .venv-node --no-save --no-package-lock --no-audit --no-fund \
+		--ignore-scripts --loglevel=error $(EVERYTHING)
+	@touch $@
 
 .venv-bench/peers: pyproject.toml benchmarks/requirements.txt
 	$(PYTHON) -m venv .venv-bench
