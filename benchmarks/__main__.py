@@ -50,6 +50,12 @@ def kills(title, until):
     return Comparison(title, "ms", heeler, {"Pebble": pebble}, floor=5, less_is_better=True)
 
 
+def mcp_calls():
+    heeler, sdk = (("mcp_calls", side) for side in ("heeler", "sdk"))
+    title = "One call of a stdio MCP server"
+    return Comparison(title, "µs", heeler, {"bare SDK": sdk}, floor=0.77, less_is_better=True)
+
+
 def on_uvloop(comparison):
     title = f"{comparison.title}, on uvloop"
     return dataclasses.replace(comparison, title=title, loop="uvloop", limits={}, samples={})
@@ -86,6 +92,7 @@ SUITES = {
         kills("Deadline to the next good call", "next call"),
         Zeroes("After 2,000 mixed hangs", ("processes", "hangs")),
     ],
+    "mcp": [mcp_calls()],
 }
 
 
