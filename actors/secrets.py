@@ -60,6 +60,10 @@ class Secrets(logging.Filter):
 
 
 def _forms(secret: str) -> set[str]:
-    """As it is, in a URL, and in JSON that may itself be within JSON."""
-    once = msgspec.json.encode(secret).decode()[1:-1]
-    return {secret, quote(secret, safe=""), once, msgspec.json.encode(once).decode()[1:-1]}
+    """As it is, in a URL, as Python prints it and in JSON; and each of those within JSON."""
+    forms = {secret, quote(secret, safe=""), repr(secret)[1:-1], _in_json(secret)}
+    return forms | set(map(_in_json, forms))
+
+
+def _in_json(text: str) -> str:
+    return msgspec.json.encode(text).decode()[1:-1]

@@ -182,4 +182,4 @@ def _residue(job: Job, stopping: TaskStopping, *, settling: bool) -> list[Residu
     residue += [*job.state.left_elsewhere, *(listed for _, listed in job.leftovers)]
     if job.premises is not None and not settling:
         residue += job.premises.files_left()
-    return residue
+    return list(dict.fromkeys(residue)) if job.state.left_elsewhere else residue

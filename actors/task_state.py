@@ -271,6 +271,9 @@ class TaskState:
                 self.strikes[name] = self.strikes.get(name, min(self._deaths, 1)) + 1
             self._deaths += 1
         self._suspended = self._asking_model = False
+        if self.ended is not None:
+            listed = self.ended.residue if self._amended is None else self._amended
+            self.left_elsewhere += tuple(it for it in listed if not it.is_effect)
         for call in self.open_calls.values():
             if call.in_flight and self.ledger is not None and call.started.effect in _IN_LEDGER:
                 self.ledger.note_cut_off(call.started, event.at)

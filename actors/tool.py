@@ -43,7 +43,7 @@ Role = Literal["undo", "check", "health", "before_retry", "on_success", "on_fail
 _BY_KIND = {"external": (5.0, 10.0, 2), "internal": (3.0, 8.0, 3), "local": (5.0, None, 1)}
 """The limits on connecting and on reading, and the retries."""
 _LEAST_SETTLE = 5.0
-_ONLY_FOR = {
+ONLY_FOR = {
     **dict.fromkeys(("undo", "check", "settle"), ("keyed", "write")),
     **dict.fromkeys(("cache_for", "stale_for", "default"), ("read",)),
     "fallback": ("read", "keyed", "write"),
@@ -182,7 +182,7 @@ class BaseTool:
         return f"{self.__module__}:{getattr(self, '__qualname__', self.name)}"
 
     def _check_options(self, options: CallOptions) -> None:
-        for option, effects in _ONLY_FOR.items():
+        for option, effects in ONLY_FOR.items():
             if options.get(option) is not None and self.effect not in effects:
                 raise ValueError(
                     f"Tool {self.name!r}: {option}= is for tools whose effect is "

@@ -144,6 +144,9 @@ class SyncTask:
     def result(self) -> Result:
         return self._do(lambda task: task.result())
 
+    def settled(self) -> Result:
+        return self._do(lambda task: task.settled())
+
     def cancel(self, *, drain: float = 0, undo: bool | None = None) -> Result:
         return self._do(lambda task: task.cancel(drain=drain, undo=undo))
 

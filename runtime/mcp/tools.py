@@ -16,7 +16,7 @@ from mcp import types
 from heeler.actors.model import ToolSpec
 from heeler.actors.signature import Parameter, Signature
 from heeler.actors.text import clean, clip
-from heeler.actors.tool import _ONLY_FOR, BaseTool, CallOptions, Effect
+from heeler.actors.tool import ONLY_FOR, BaseTool, CallOptions, Effect
 from heeler.actors.values import check_depth
 from heeler.mcp.calls import Caller
 from heeler.mcp.link import Link
@@ -146,5 +146,5 @@ def _effect_of(listed: types.Tool, selection: Selection) -> Effect:
 
 
 def _suited_to(effect: Effect, options: CallOptions) -> CallOptions:
-    suited = {key: it for key, it in options.items() if effect in _ONLY_FOR.get(key, (effect,))}
+    suited = {key: it for key, it in options.items() if effect in ONLY_FOR.get(key, (effect,))}
     return cast(CallOptions, suited)

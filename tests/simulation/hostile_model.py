@@ -4,9 +4,11 @@ It repeats and rewords whatever it has not seen succeed, heeds no suggestion, an
 """
 
 import asyncio
+import itertools
 import json
 from dataclasses import dataclass
 
+from heeler.models import Message, Reply
 from heeler.testing import Call
 
 FLOOD = 6
@@ -47,6 +49,24 @@ class HostileModel:
             calls += [Call(wish.partition("-")[0], dice.choice(spellings)) for _ in range(copies)]
         dice.shuffle(calls)
         return calls or "Done."
+
+
+class Boss:
+    """Hands its task to a child until that succeeds, and then may fail all the same."""
+
+    def __init__(self, dice):
+        self._dice, self._numbers = dice, itertools.count()
+
+    def __call__(self, request):
+        prompt, *rest = request.messages
+        if any(it.role == "tool" and '"success":false' not in it.content for it in rest):
+            return (
+                "Done." if self._dice.random() < 0.5 else Reply(Message("assistant", ""), "length")
+            )
+        wishes = prompt.content.partition(" ")[2]
+        earlier = [call.arguments for message in rest for call in message.tool_calls]
+        fresh = {"task": f"child-{next(self._numbers)} {wishes}"}
+        return Call("clerk", self._dice.choice([fresh, *earlier[-1:]]))
 
 
 def _granted(wish, messages):

@@ -39,7 +39,7 @@ def on_time(run, log, result):
     ends = _of_kind(log, "task_ended")
     if len(ends) != 1:
         yield f"{len(ends)} final states"
-    elif ends[0].at > log[0].at + run.limits.deadline + _INSTANT:
+    elif ends[0].at > log[0].at + log[0].limits["deadline"] + TaskState.of(log).paused + _INSTANT:
         if not run.mishaps:
             yield "late, with nothing to hold it up"
         elif not result.stop.late_cause:
@@ -53,7 +53,7 @@ def nothing_left_running(run, log, result):
         if work.task_id != result.task_id or work.host.dead or work.host.froze:
             continue
         goes_on = work.tool in named or (
-            work.tool.split()[-1] in ("check", "undo") and ended.settling
+            work.tool.split()[-1] in ("check", "undo") and (ended.settling or log[0].parent)
         )
         named_by_role = any(name and name.endswith(f".{work.tool}") for name in named)
         if EPOCH + work.ended > ended.at + _INSTANT and not (goes_on or named_by_role):
@@ -69,6 +69,9 @@ def no_effect_twice(run, log, result):
 
 
 def no_effect_lost(run, log, result):
+    if log[0].agent == "boss":
+        yield from _childrens_effects(run, result)
+        return
     listed = {left.key for left in result.residue if left.is_effect}
     outcomes = {call.key: call.outcome for call in result.calls if call.tool != "stock"}
     effects = {it.key: it for it in run.world.effects if it.task_id == result.task_id}
@@ -78,8 +81,34 @@ def no_effect_lost(run, log, result):
             yield f"{key} is {truth}, and on record as {outcomes.get(key)}"
         elif truth == "done" and result.status not in ("completed", "needs_review"):
             yield f"{key} stands unlisted in a task that ended as {result.status}"
-    if listed and result.status == "completed":
+    if listed and result.status == "completed" and not log[0].parent:
         yield "completed with an unsettled effect"
+
+
+def _childrens_effects(run, result):
+    children = {it for it, log in run.logs.items() if log[0].parent == result.task_id}
+    standing = Counter(
+        it.wish for it in run.world.effects if it.task_id in children and not it.undone
+    )
+    if any(times > 1 for times in standing.values()):
+        yield f"its children have left {dict(standing)}"
+    unlisted = standing and not any(left.is_effect for left in result.residue)
+    if unlisted and not any(call.outcome == "done" for call in result.calls):
+        yield "a child's effect stands, and the parent does not say so"
+    if unlisted and result.status != "completed":
+        yield f"a child's effect stands unlisted in a parent that ended as {result.status}"
+
+
+def nothing_unapproved(run, log, result):
+    needs_one = {it.name for it in run.agent.tools if any(each.approval for each in it.chain)}
+    approved, keys = set(), set()
+    for event in log:
+        if event.kind == "approval_decided" and event.decision == "approved":
+            approved.add(event.call_id)
+        elif event.kind == "call_started" and (event.instead_of or event.tool) in needs_one:
+            if event.call_id not in approved and event.key not in keys:
+                yield f"{event.call_id} ran without approval"
+            keys.add(event.key)
 
 
 def no_storm(run, log, result):
@@ -91,14 +120,16 @@ def no_storm(run, log, result):
             yield f"{name} is down, and got {tries} requests"
     limits = run.limits
     asked = sum(request.prompt == log[0].prompt for request in run.model.requests)
-    if asked > (limits.attempts * limits.max_steps + owners) * (1 + limits.model_retries):
+    if not log[0].parent and asked > (limits.attempts * limits.max_steps + owners) * (
+        1 + limits.model_retries
+    ):
         yield f"the model got {asked} requests"
 
 
 def no_false_context(run, log, result):
     restarts = [it.at - EPOCH for it in _of_kind(log, "attempt_started") if it.to_start]
     for request in run.model.requests:
-        if request.prompt != log[0].prompt or request.host.froze:
+        if request.prompt != log[0].prompt or request.host.froze or log[0].parent:
             continue
         asked = [call for message in request.messages for call in message.tool_calls]
         results = [message.content for message in request.messages if message.role == "tool"]
@@ -123,5 +154,5 @@ def no_false_context(run, log, result):
 
 _PROMISES = (
     *(on_time, nothing_left_running, no_effect_twice),
-    *(no_effect_lost, no_storm, no_false_context),
+    *(no_effect_lost, no_storm, no_false_context, nothing_unapproved),
 )

@@ -1,6 +1,7 @@
 """One seeded run: tasks are submitted and cancelled while their hosts die, freeze and leave."""
 
 import asyncio
+import dataclasses
 import logging
 import random
 import tempfile
@@ -14,11 +15,13 @@ from heeler.actors.lease import is_gone
 from heeler.actors.store import read_log
 from heeler.doctor import examine
 from heeler.testing import ScriptedModel
-from tests.simulation.hostile_model import HostileModel
+from tests.simulation.hostile_model import Boss, HostileModel
 from tests.simulation.machines import Clock, Disk, SimulatedStore, VirtualLoop
 from tests.simulation.world import World, tools_of
 
 EPOCH = 1_800_000_000.0
+WIDER_FROM = 100_000
+"""These seeds also have approvals or child agents, and calls that are cancelled singly."""
 _GIVE_UP_AFTER = 900
 _MISHAPS = ["death"] * 4 + ["freeze"] * 4 + ["exit", "planner", "part", "bad disk", "slow disk"]
 
@@ -57,10 +60,16 @@ class Run:
         self.world = World(dice, self.loop, dice.choice([0.05, 0.25, 0.5]), down)
         self.model = HostileModel(dice, dice.choice([0, 0, 0.1, 0.5]))
         self.limits = Limits(deadline=dice.choice([3, 10, 40, 120]), model=3, max_steps=6)
-        tools = tools_of(self.world)
+        self.extra = dice.choice(["approvals", "children"]) if seed >= WIDER_FROM else None
+        if self.extra == "approvals":
+            self.limits = dataclasses.replace(self.limits, approval=10)
+        tools = tools_of(self.world, approvals=self.extra == "approvals")
         self.agent = Agent(
             "clerk", model=ScriptedModel(self.model), tools=tools, limits=self.limits
         )
+        if self.extra == "children":
+            boss = ScriptedModel(Boss(dice))
+            self.agent = self.agent.replace(name="boss", model=boss, tools=[self.agent.as_tool()])
         self.hosts, self.mishaps = [], []
         self.acknowledged = {}
         """Task ids, by prompt."""
@@ -142,7 +151,7 @@ class Run:
         prompt = f"{number} {' '.join(wishes)}"
 
         async def submit(runtime):
-            task = await runtime.submit("clerk", prompt, key=f"key {number}")
+            task = await runtime.submit(self.agent, prompt, key=f"key {number}")
             assert self.acknowledged.setdefault(prompt, task.id) == task.id
 
         async def cancel(runtime):
@@ -151,9 +160,27 @@ class Run:
         while prompt not in self.acknowledged:
             await asyncio.sleep(dice.uniform(0.1, 1))
             self._on_some_host(submit)
+        if self.extra:
+            self.loop.create_task(self._meddle(self.acknowledged[prompt]))
         if dice.random() < 0.25:
             await asyncio.sleep(dice.uniform(0, 4))
             self._on_some_host(cancel)
+
+    async def _meddle(self, task_id):
+        async def act(runtime):
+            task, choice = await runtime.task(task_id), self.dice.random()
+            with suppress(ValueError, LookupError):  # there is no such call, or it is too late
+                if choice < 0.1:
+                    await task.cancel_call(f"{task_id}-{self.dice.randint(1, 4)}")
+                elif choice < 0.13:
+                    await task.cancel(undo=False)
+                elif self.extra == "approvals":
+                    await (task.deny() if choice < 0.25 else task.approve())
+
+        ended = "SELECT 1 FROM tasks WHERE id = ? AND ended_at"
+        while not self.disk.database.execute(ended, (task_id,)).fetchall():
+            self._on_some_host(act)
+            await asyncio.sleep(self.dice.uniform(0, 4))
 
     def _on_some_host(self, work):
         async def attempt(host):

@@ -8,12 +8,12 @@ from heeler.actors.call import Call
 from heeler.actors.task_log import TaskLog
 from heeler.stores import sqlite_file, sqlite_schema
 from tests.simulation.promises import broken_promises
-from tests.simulation.run import play
+from tests.simulation.run import WIDER_FROM, play
 
 SEEDS = range(500)
 
 
-@pytest.mark.parametrize("first", SEEDS[::100])
+@pytest.mark.parametrize("first", [*SEEDS[::100], WIDER_FROM, WIDER_FROM + 100])
 def test_the_promises_hold(first):
     for seed in range(first, first + 100):
         assert not broken_promises(play(seed)), f"To replay: python -m tests.simulation {seed}"

@@ -129,7 +129,7 @@ async def _ignore_cancels(seconds):
             pass
 
 
-def tools_of(world):
+def tools_of(world, *, approvals):
     """A read, a keyed tool and a write, each with some of the options that it could have."""
 
     def some(**options):
@@ -163,6 +163,7 @@ def tools_of(world):
             await world.request(ctx, "undo", lambda: world.take_back(call.key, keyed=keyed))
 
         extras = some(check=check, undo=undo, concurrency=1)
+        extras |= some(approval=True) if approvals else {}
         return declare(name, effect, change, settle=SETTLE, **extras, **options)
 
     async def stock(ctx: Context, sku: int) -> str:
