@@ -95,6 +95,8 @@ class Agent:
 
 
 def check_tool(tool: object) -> None:
+    if isinstance(tool, Agent):
+        raise TypeError(f"{tool.name!r} is an agent. To make it a tool, call its as_tool().")
     if not isinstance(tool, BaseTool):
         name = getattr(tool, "__name__", tool)
         raise TypeError(f'{name!r} is not a tool. Declare it with @tool(effect="...").')

@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 
 from heeler.actors import wording
+from heeler.actors.arguments import pinned
 from heeler.actors.budget import milliseconds
 from heeler.actors.command import Command
 from heeler.actors.events import CallStarted
@@ -85,7 +86,7 @@ class Call:
             if not signature.invents:
                 self.arguments = given
             elif not self.attempts:  # what is made up now must be the same for every try and check
-                self.arguments = to_json(bound).decode()
+                self.arguments = to_json(pinned(bound, _decode_object(given))).decode()
             self.args = _decode_object(self.arguments)
         except Exception as error:  # a type's own `__post_init__` may raise anything
             message = f"The arguments are not valid: {clip(clean(str(error) or repr(error)), 500)}."
@@ -93,8 +94,11 @@ class Call:
         return None
 
     def all_args(self, tool: BaseTool) -> dict[str, Any]:
-        """With the defaults filled in."""
-        return _decode_object(to_json(tool.check_arguments(self.arguments)))
+        """With the defaults of the parameters that were left out."""
+        bound = tool.check_arguments(self.arguments)
+        return self.args | _decode_object(
+            to_json({it: bound[it] for it in bound if it not in self.args})
+        )
 
     def take_up(self, started: CallStarted, outcome: Outcome) -> None:
         """Go on with an intent that has been tried before, where it was tried."""

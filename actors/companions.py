@@ -77,6 +77,15 @@ def check_fallback(tool: BaseTool, fallback: object) -> None:
             f"Tool {tool.name!r}: its fallback {fallback.name!r} gets the same arguments, but only "
             f"one of them takes {min(odd)!r}."
         )
+    for own in (
+        tool.signature.parameters if isinstance(tool, Tool) and isinstance(fallback, Tool) else ()
+    ):
+        defaults = own.default, theirs[own.name].default
+        if inspect.Parameter.empty not in defaults and defaults[0] != defaults[1]:
+            raise TypeError(
+                f"Tool {tool.name!r}: its fallback {fallback.name!r} gets the same arguments, so "
+                f"{own.name!r} needs the same default in both."
+            )
 
 
 class _Adapter:

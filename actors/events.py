@@ -44,6 +44,8 @@ class TaskSubmitted(Event, frozen=True, omit_defaults=True, tag="task_submitted"
     data: Any = None
     undo_on: tuple[Status, ...] = UNDO_ON
     parent: str | None = None
+    root: str | None = None
+    """The task at the top, which may yet want this one undone."""
     reuses: str | None = None
     """For a single call: the key of an earlier one, whose outcome is unknown, that it repeats."""
 

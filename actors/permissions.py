@@ -63,7 +63,7 @@ def decide(job: Job, word: Decision) -> None:
         if word.at > asked.expires_at:
             return expire_if_due(job)
         decision = "approved" if word.approved else "denied"
-        _close(job, ApprovalDecided(asked.call_id, decision, word.by, word.note))
+        _close(job, ApprovalDecided(asked.call_id, decision, word.by, job.hide(word.note)))
 
 
 def expire_if_due(job: Job) -> None:
@@ -83,13 +83,14 @@ async def _needs_approval(job: Job, call: Call, tool: BaseTool) -> bool:
     if call.id in job.state.approvals:  # once asked, a changed rule cannot wave it through
         return True
     for each in tool.chain:  # a fallback must not be a way round
-        if not callable(rule := each.approval):
-            needed = rule
-        else:
-            needed = await _consult(
-                job, each, rule, tool.check_arguments(call.arguments), in_doubt=True
-            )
-        if needed:
+        if callable(rule := each.approval):
+            try:
+                args = each.check_arguments(call.arguments)
+            except Exception:
+                continue  # then it cannot stand in
+            if await _consult(job, each, rule, args, in_doubt=True):
+                return True
+        elif rule:
             return True
     return False
 
@@ -106,7 +107,7 @@ async def _ask(job: Job, call: Call, tool: BaseTool) -> ApprovalDecided | None:
         job.follow_pause()
         await job.log.commit()
     else:
-        call.pin(asked.args)
+        call.pin({name: asked.args[name] for name in call.args if name in asked.args})
     while state.awaiting is not None and call.id not in job.cancelled_calls:
         await job.rest(state.awaiting.expires_at - job.now())
         expire_if_due(job)

@@ -1,15 +1,28 @@
 """The last good results of one read tool, for its cache and for when it is down. Pure."""
 
 from collections import OrderedDict
+from hashlib import blake2b
 
+import msgspec
+
+from heeler.actors.events import TaskSubmitted
 from heeler.actors.values import Value
 
 MAX_SHELF = 32 * 2**20
 """Characters. Past that, the oldest results go."""
 _OVERHEAD = 300
 
-ShelfKey = tuple[str, str | None, str]
-"""Agent, user, and digest of the arguments."""
+ShelfKey = tuple[str, str | None, bytes, str]
+
+
+def shelf_key(task: TaskSubmitted, digest: str) -> ShelfKey:
+    """`data` counts, since it may say whose database a tool reads."""
+    data = (
+        b""
+        if task.data is None
+        else blake2b(msgspec.json.encode(task.data, order="sorted")).digest()
+    )
+    return task.agent, task.user, data, digest
 
 
 class Shelf:

@@ -1,23 +1,20 @@
 """A tool's parameters: the schema that the model sees, and the check on what it sends."""
 
-import decimal
 import inspect
 import sys
 import typing
-from collections.abc import Callable, Iterable, Sequence
-from decimal import Decimal
+from collections.abc import Callable, Sequence
 from hashlib import blake2b
 from typing import Any, NamedTuple, Self
 
 import msgspec
 
+from heeler.actors.arguments import canonical, invents
 from heeler.actors.context import Context
-from heeler.actors.shapes import decoder, is_model, schema_of
-from heeler.actors.values import as_plain, check_depth, check_finite
+from heeler.actors.shapes import decoder, schema_of
+from heeler.actors.values import check_depth, check_finite
 
 _REQUIRED = inspect.Parameter.empty
-_UNROUNDED = decimal.Context(decimal.MAX_PREC, Emin=decimal.MIN_EMIN, Emax=decimal.MAX_EMAX)
-_PLAIN_FACTORIES = (list, dict, set, None, msgspec.NODEFAULT)
 _BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 _encode_sorted = msgspec.json.Encoder(order="deterministic", enc_hook=repr).encode
 
@@ -40,7 +37,8 @@ class Signature:
         self._lax = decoder(self._arguments, strict=False)
         described = repr(msgspec.inspect.type_info(self._arguments))
         self._has_decimals = "DecimalType" in described or "CustomType" in described
-        self.invents = any(_invents(it.type) for it in parameters)
+        self._is_plain = all(it.type in (str, int, float, bool) for it in parameters)
+        self.invents = any(invents(it.type) for it in parameters)
         """Whether a default within a parameter's type may differ each time, like a new uuid."""
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -83,11 +81,10 @@ class Signature:
 
     def digest(self, json: str, arguments: dict[str, Any]) -> str:
         """Equal for equal arguments, however they were spelled. `arguments` is `bind(json)`."""
-        plain = msgspec.json.decode(json) if self.invents else arguments
-        try:
-            text = _encode_sorted(_normalised(as_plain(plain)) if self._has_decimals else plain)
-        except TypeError:  # only keys that are strings can be sorted
-            text = _encode_sorted(as_plain(plain))
+        if self._is_plain:
+            text = _encode_sorted(arguments)
+        else:
+            text = _encode_sorted(canonical(arguments, msgspec.json.decode(json)))
         return blake2b(text, digest_size=12).hexdigest()
 
     def schema(self, descriptions: dict[str, str]) -> dict[str, Any]:
@@ -134,22 +131,6 @@ def _check_supported(name: str, kind: Any) -> None:
         ) from None
 
 
-def _invents(kind: Any, seen: frozenset[int] = frozenset()) -> bool:
-    if id(kind) in seen:
-        return False
-    fields: Iterable[Any] = ()
-    if is_model(kind):
-        fields = [(it.annotation, it.default_factory) for it in kind.model_fields.values()]
-    elif isinstance(kind, type) and not typing.get_args(kind):
-        found = getattr(msgspec.inspect.type_info(kind), "fields", ())
-        hints = typing.get_type_hints(kind) if found else {}
-        fields = [(hints.get(it.name), it.default_factory) for it in found]
-    return any(
-        factory not in _PLAIN_FACTORIES or _invents(inner, seen | {id(kind)})
-        for inner, factory in (*fields, *((it, None) for it in typing.get_args(kind)))
-    )
-
-
 def _field(parameter: Parameter) -> Any:
     name, kind, default = parameter
     if default is _REQUIRED:
@@ -157,12 +138,3 @@ def _field(parameter: Parameter) -> Any:
     if default is None or type(default) in (str, int, float, bool):
         return name, kind, default
     return name, kind, msgspec.field(default_factory=lambda: default)
-
-
-def _normalised(data: Any) -> Any:
-    """10.50 is the same amount as 10.5."""
-    if isinstance(data, dict):
-        return {key: _normalised(item) for key, item in data.items()}
-    if isinstance(data, (list, tuple)):
-        return [_normalised(item) for item in data]
-    return data.normalize(_UNROUNDED) if isinstance(data, Decimal) else data

@@ -27,6 +27,7 @@ class Heading(msgspec.Struct, frozen=True, gc=False):
     key: str | None = None
     is_call: bool = False
     session: str | None = None
+    root: str | None = None
 
 
 class Entry(msgspec.Struct, frozen=True, gc=False):
@@ -108,7 +109,7 @@ class Store(Protocol):
         ended."""
 
     async def prune(self, agents: Collection[str], ended_before: float) -> int:
-        """Delete some old tasks that need nothing, and return how many."""
+        """Delete some old tasks that need nothing, nor their root, and return how many."""
 
     async def lock(self, name: str, owner: str, task_id: str) -> int | None:
         """Take a lock unless another owner has it. Returns a token above all earlier ones."""

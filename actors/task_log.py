@@ -28,6 +28,7 @@ def heading_of(submitted: TaskSubmitted, at: float) -> Heading:
         submitted.key,
         submitted.is_call,
         submitted.session,
+        submitted.root,
     )
 
 

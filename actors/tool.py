@@ -129,7 +129,7 @@ class BaseTool:
                 "Pass name=."
             )
         for option in options.keys() - CallOptions.__annotations__.keys():
-            hint = nearest(option, [*CallOptions.__annotations__, "isolation", "pool"])
+            hint = nearest(option, {*CallOptions.__annotations__, "isolation", "pool"} - {option})
             raise TypeError(f"Tool {name!r} has no option {option!r}.{hint}")
         check_choice("effect", effect, get_args(Effect))
         self.name = name

@@ -11,6 +11,7 @@ from heeler.actors.job import Job
 from heeler.actors.ledger import Intent, Ledger
 from heeler.actors.permissions import allowed, permit
 from heeler.actors.retrying import Retrier
+from heeler.actors.shelf import shelf_key
 from heeler.actors.station import Station
 from heeler.actors.text import clip
 from heeler.actors.values import Value, encode_value
@@ -211,7 +212,7 @@ class ToolCalls:
         """End a call with an earlier result, from within `age` and later than `after`."""
         job, now = self._job, self._job.now()
         assert station.shelf is not None
-        key = job.state.submitted.agent, job.state.submitted.user, call.digest
+        key = shelf_key(job.state.submitted, call.digest)
         found = station.shelf.get(key, after=max(now - age, after, job.state.attempt_at))
         if found is not None:
             call.source = "cache" if cause is None else "stale"
@@ -261,7 +262,6 @@ class ToolCalls:
     def _note_read(self, call: Call, own: Station, value: Value, read: object, shown: str) -> str:
         state = self._job.state
         if own.shelf is not None and call.source is None:
-            key = state.submitted.agent, state.submitted.user, call.digest
-            own.shelf.put(key, value, call.started_at)
+            own.shelf.put(shelf_key(state.submitted, call.digest), value, call.started_at)
         earlier = state.conversation.latest_read(own.tool.name, call.digest)
         return wording.REPLACES + shown if earlier and earlier.value != read else shown

@@ -2,14 +2,14 @@
 
 import asyncio
 import dataclasses
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Literal
 
 import msgspec
 
 from heeler.actors.agent import Agent
-from heeler.actors.errors import JournalError, Reject, Retry, Superseded, Suspended
+from heeler.actors.errors import JournalError, Reject, Retry, Suspended, UnknownTask
 from heeler.actors.events import ChildEnded, ChildStarted
 from heeler.actors.job import Job
 from heeler.actors.records import Result
@@ -20,6 +20,7 @@ from heeler.roster import Roster
 from heeler.supervisors.errors import Overloaded
 from heeler.supervisors.timing import wake
 from heeler.task import Task
+from heeler.telling import stored_state
 
 _PARENT_STOPPED = Ending("cancelled", "parent", "cancelled", "The call of its parent was stopped.")
 
@@ -31,13 +32,12 @@ class Family:
 
     async def run(self, agent: Agent, this: Try, prompt: str) -> object:
         parent, key = self._roster.jobs[this.invoke.task_id], this.invoke.key
-        task = await self._find(agent, parent, key) or self._start(agent, parent, this, prompt)
+        task = await self._find(agent, parent, key) or self._start(agent, parent, this, key, prompt)
         parent.record(ChildStarted(this.invoke.call_id, task.id))
         this.scope.hold(child := _Child(parent, task))
         try:
-            result = await task.result()
-        except (Suspended, Superseded, LookupError) as error:
-            raise ConnectionError(f"The agent {agent.name} was interrupted.") from error
+            with _interruptions_as_faults(agent):
+                result = await task.result()
         finally:
             if not this.stopping:
                 this.scope.release(child)
@@ -46,16 +46,23 @@ class Family:
     async def check(self, agent: Agent, this: Try, key: str) -> object:
         """The parent has stopped waiting, so a child that still runs is cancelled."""
         parent = self._roster.jobs[this.invoke.task_id]
-        if (task := await self._find(agent, parent, key)) is None:
-            raise Retry
-        await task.cancel(undo=not parent.keeps_effects)
-        return _answer(agent, parent, await task.settled(), Retry)
+        # With no child to be found, one is made and cancelled. That takes the key, so that a
+        # former owner of the parent, waking from a freeze, cannot start one later.
+        task = await self._find(agent, parent, key) or self._start(agent, parent, this, key, "")
+        with _interruptions_as_faults(agent):
+            await task.cancel(undo=not parent.keeps_effects)
+            return _answer(agent, parent, await task.settled(), Retry)
 
     async def undo(self, agent: Agent, this: Try, key: str) -> None:
         if (task := await self._find(agent, self._roster.jobs[this.invoke.task_id], key)) is None:
             raise Reject(f"The journal no longer has that task of {agent.name}.")
-        await self._roster.recovery.reopen(task.id)
-        _raise_for_residue(agent, await task.settled())
+        with _interruptions_as_faults(agent):
+            await self._roster.recovery.reopen(task.id)
+            result = await task.settled()
+            stopping = (await stored_state(self._roster, task.id)).stopping
+        if stopping is None or not stopping.undo:
+            raise Retry(f"The agent {agent.name} could not be told to undo its work.")
+        _raise_for_residue(agent, result)
 
     async def _find(self, agent: Agent, parent: Job, key: str) -> Task | None:
         if self._agents.get(agent.name) is not agent:
@@ -63,7 +70,7 @@ class Family:
         task_id = await parent.facilities.store.find(agent.name, parent.state.submitted.user, key)
         return None if task_id is None else Task(task_id, self._roster)
 
-    def _start(self, agent: Agent, parent: Job, this: Try, prompt: str) -> Task:
+    def _start(self, agent: Agent, parent: Job, this: Try, key: str, prompt: str) -> Task:
         own, above = agent.limits, parent.state.submitted
         deadline, tokens = min(own.deadline, max(this.due - this.clock(), 0.001)), own.tokens
         if parent.limits.tokens is not None:
@@ -71,12 +78,12 @@ class Family:
             tokens = min(tokens or left, left)
         reserve = own.reserve and min(own.reserve, deadline / 2)
         limits = dataclasses.replace(own, deadline=deadline, reserve=reserve, tokens=tokens)
-        whose = {"key": this.invoke.key, "user": above.user, "data": above.data}
-        submitted = task_submission(agent, prompt, limits, self._roster, whose, parent.id)
+        whose = {"key": key, "user": above.user, "data": above.data}
+        submitted = task_submission(agent, prompt, limits, self._roster, whose, parent)
         try:
             job = self._roster.start(submitted, limits)
         except Overloaded as error:
-            raise Retry(str(error)) from None
+            raise Retry(str(error), after=1) from None
         return Task(job.id, self._roster, job)
 
 
@@ -104,6 +111,7 @@ class _Child:
         elif job.decided:
             wake(self.ended)
         else:
+            parent.record(ChildEnded(job.id, "cancelled", job.state.usage))  # it will use no more
             job.quiet = self.ended
             job.interrupt(msgspec.structs.replace(_PARENT_STOPPED, undo=undo))
 
@@ -113,7 +121,18 @@ class _Child:
         wake(self.ended)
 
 
+@contextmanager
+def _interruptions_as_faults(agent: Agent) -> Iterator[None]:
+    """The next try finds the child by its key."""
+    try:
+        yield
+    except (Suspended, JournalError, UnknownTask) as error:
+        raise ConnectionError(f"The agent {agent.name} was interrupted.") from error
+
+
 def _answer(agent: Agent, parent: Job, result: Result, nothing_stands: type[Exception]) -> object:
+    if any(left.kind == "journal" for left in result.residue):
+        raise ConnectionError(f"The end of the agent {agent.name} is not stored yet.")
     parent.record(ChildEnded(result.task_id, result.status, result.usage))
     if result.status == "completed":
         return result.output

@@ -7,9 +7,11 @@ from typing import Any, cast
 import msgspec
 
 from heeler.actors.agent import Agent
+from heeler.actors.arguments import canonical, objects_in
 from heeler.actors.errors import KeyConflict
 from heeler.actors.events import TaskSubmitted
 from heeler.actors.folders import new_scratch
+from heeler.actors.job import Job
 from heeler.actors.limits import Limits
 from heeler.actors.model import size_of
 from heeler.actors.records import Status
@@ -43,7 +45,7 @@ def task_submission(
     limits: Limits,
     roster: Roster,
     options: Mapping[str, Any],
-    parent: str | None = None,
+    parent: Job | None = None,
 ) -> TaskSubmitted:
     if not isinstance(prompt, str):
         raise TypeError(f"prompt must be a string; got a {type(prompt).__name__}.")
@@ -62,7 +64,8 @@ def task_submission(
         session=options.get("session"),
         data=_storable(options.get("data")),
         undo_on=cast("tuple[Status, ...]", agent.undo_on),
-        parent=parent,
+        parent=parent.id if parent else None,
+        root=(parent.state.submitted.root or parent.id) if parent else None,
     )
     return (
         submitted if roster.journal.secrets is None else _hidden(submitted, roster.journal.secrets)
@@ -78,6 +81,8 @@ def call_submission(
 ) -> TaskSubmitted:
     arguments = to_json({} if args is None else args).decode()
     _check(len(arguments), options)
+    if "{" in arguments[1:] and isinstance(args, Mapping):
+        _check_objects_survive(tool, args, arguments)
     if (secrets := roster.journal.secrets) and secrets.found_in(arguments):
         raise ValueError(_NO_SECRETS.format("A call's arguments are"))
     submitted = TaskSubmitted(
@@ -94,6 +99,21 @@ def call_submission(
         reuses=options.get("reuses"),
     )
     return submitted if secrets is None else _hidden(submitted, secrets)
+
+
+def _check_objects_survive(tool: BaseTool, args: Mapping[str, Any], json: str) -> None:
+    """They go through JSON, and are checked again."""
+    names = [name for name, value in args.items() if any(True for _ in objects_in(value))]
+    try:
+        arrived = tool.check_arguments(json) if names else {}
+    except Exception:
+        return  # the call will say what is wrong with them
+    for name in names:
+        if canonical(arrived[name]) != canonical(args[name]):
+            raise ValueError(
+                f"The argument {name!r} of {tool.name} would change on its way through JSON. Its "
+                "type has a hidden field, or a validator that changes values: pass plain data."
+            )
 
 
 def _storable(data: object) -> Any:

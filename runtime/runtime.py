@@ -30,7 +30,7 @@ from heeler.supervisors.options import check_count, check_seconds, nearest
 from heeler.supervisors.static import Supervisor
 from heeler.task import Task
 from heeler.telling import stored_state
-from heeler.wrapping import Order, WrapOptions, Wrapped
+from heeler.wrapping import OnCancel, Order, WrapOptions, Wrapped
 
 _DEFAULT_LIMITS = Limits()
 
@@ -220,6 +220,7 @@ class Runtime:
         args: Mapping[str, Any] | None,
         options: Mapping[str, Any],
         caps: Caps | None = None,
+        on_cancel: OnCancel | None = None,
     ) -> CallRecord:
         self._check_running()
         station = self._tree.toolbox.station(tool)
@@ -234,6 +235,8 @@ class Runtime:
             await SingleCall(job).run(station)
             result = await job.wait()
         except asyncio.CancelledError:
+            if on_cancel is not None and job.state.records:
+                on_cancel(job.state.records[0])
             await self._cancel_for_caller(job)
             raise
         if result is None:
@@ -284,9 +287,11 @@ class Runtime:
 def wrap_for(runtime: Callable[[], Runtime], tool: BaseTool, options: WrapOptions) -> Wrapped:
     """`runtime` is asked at each call, since a `SyncRuntime` has another after a fork."""
 
-    async def call(order: Order, caps: Caps, earlier: CallRecord | None) -> CallRecord:
+    async def call(
+        order: Order, caps: Caps, earlier: CallRecord | None, on_cancel: OnCancel
+    ) -> CallRecord:
         whose = {"key": order.key, "user": order.user, "reuses": earlier and earlier.key}
-        record = await runtime()._call(tool, order.args, whose, caps)
+        record = await runtime()._call(tool, order.args, whose, caps, on_cancel)
         if earlier is not None and record.outcome != "unknown":
             task = await runtime().task(earlier.call_id.rpartition("-")[0])
             with suppress(ValueError):  # a person has been quicker

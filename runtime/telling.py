@@ -86,6 +86,8 @@ async def decide(
         return decided.decision if decided else "expired" if now > asked.expires_at else None
 
     wanted = "approved" if approved else "denied"
+    if secrets := roster.journal.secrets:
+        by, note = secrets.hide_within((by, note))
     word = Decision(call_id, asked.digest, approved, by and clean(by), clean(note), now)
     try:
         outcome = heard(state) or await tell(roster, task_id, word, heard)

@@ -4,10 +4,12 @@ Each call is a task of its own. What a task would remember between calls, its ca
 effects, is kept here for each conversation.
 """
 
+import asyncio
 import inspect
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Hashable
 from typing import Any, TypedDict, TypeVar
+from weakref import WeakValueDictionary
 
 import msgspec
 
@@ -20,6 +22,9 @@ from heeler.actors.tool import BaseTool
 from heeler.actors.values import to_json
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+OnCancel = Callable[[CallRecord], object]
+"""Gets the record that a cancelled caller never sees."""
 
 MAX_SESSIONS = 10_000
 """Past that, those that were used longest ago are forgotten."""
@@ -48,6 +53,9 @@ class Memory(msgspec.Struct):
     caps: Caps = msgspec.field(default_factory=Caps)
     unsettled: dict[str, CallRecord] = {}
     """By digest: the calls that may have taken effect, unknown to the model."""
+    turns: WeakValueDictionary[str, asyncio.Lock] = msgspec.field(
+        default_factory=WeakValueDictionary
+    )
 
 
 class Wrapped:
@@ -55,7 +63,7 @@ class Wrapped:
         self,
         tool: BaseTool,
         options: WrapOptions,
-        call: Callable[[Order, Caps, CallRecord | None], Awaitable[CallRecord]],
+        call: Callable[[Order, Caps, CallRecord | None, OnCancel], Awaitable[CallRecord]],
         look_up: Callable[[str], Awaitable[TaskState]],
     ) -> None:
         for name in options.keys() - WrapOptions.__annotations__.keys():
@@ -90,34 +98,40 @@ class Wrapped:
 
     async def carry_out(self, order: Order) -> Any:
         """The tool's value, or else the text that Heeler would show a model."""
-        memory, digest = self._memory((order.user, order.session)), self._digest(order.args)
-        await self._refresh(memory)
-        earlier = memory.unsettled.get(digest)
-        if earlier is not None and earlier.outcome == "done":
-            del memory.unsettled[digest]
-            return wording.labelled(
-                to_json(earlier.value).decode(), _as_replay(earlier), self._tool, 0
-            )
-        repeats = (
-            earlier is not None
-            and self._tool.effect == "keyed"
-            and _tried_itself(earlier, self._tool)
-        )
-        if memory.unsettled and not repeats:
-            return wording.unsettled_text(next(iter(memory.unsettled.values())))
-
-        record = await self._call(order, memory.caps, earlier)
-        if self._tool.effect in ("keyed", "write") and record.status not in (
-            "completed",
-            "degraded",
-        ):
-            if record.outcome in ("unknown", "done"):
-                memory.unsettled.setdefault(digest, record)
+        memory = self._memory((order.user, order.session))
+        if self._tool.effect in ("keyed", "write"):
+            digest = self._digest(order.args)
+            turn = memory.turns.setdefault(digest, asyncio.Lock())
+            async with turn:  # an equal call has to know how this one went
+                record = await self._change(order, memory, digest)
         else:
-            memory.unsettled.pop(digest, None)
+            record = await self._call(order, memory.caps, None, lambda _: None)
+        if isinstance(record, str):
+            return record
         if record.status == "completed" and record.source is None:
             return record.value
         return (await self._look_up(_task_of(record))).conversation.results[1]
+
+    async def _change(self, order: Order, memory: Memory, digest: str) -> CallRecord | str:
+        await self._refresh(memory)
+        tool, earlier = self._tool, memory.unsettled.get(digest)
+        if earlier is not None and earlier.outcome == "done":
+            del memory.unsettled[digest]
+            return wording.labelled(to_json(earlier.value).decode(), _as_replay(earlier), tool, 0)
+        repeats = earlier is not None and tool.effect == "keyed" and _tried_itself(earlier, tool)
+        if memory.unsettled and not repeats:
+            return wording.unsettled_text(next(iter(memory.unsettled.values())))
+
+        def remember(unheard: CallRecord) -> None:
+            if unheard.outcome in ("unknown", "done"):
+                memory.unsettled.setdefault(digest, unheard)
+
+        record = await self._call(order, memory.caps, earlier, remember)
+        if record.status in ("completed", "degraded"):
+            memory.unsettled.pop(digest, None)
+        else:
+            remember(record)
+        return record
 
     def _memory(self, session: Hashable) -> Memory:
         memory = self._memories.setdefault(session, Memory())

@@ -85,7 +85,7 @@ class MemoryStore:
     async def prune(self, agents: Collection[str], ended_before: float) -> int:
         latest = (self._logs[task_id][-1] for task_id in self._finished)
         old = takewhile(lambda entry: (entry.ended_at or 0) < ended_before, latest)
-        doomed = [it.task_id for it in old if it.needs == "nothing" and it.heading.agent in agents]
+        doomed = [it.task_id for it in old if it.heading.agent in agents and self._is_done_with(it)]
         for task_id in doomed:
             self._forget(task_id)
         return len(doomed)
@@ -101,6 +101,10 @@ class MemoryStore:
 
     async def aclose(self) -> None:
         pass
+
+    def _is_done_with(self, entry: Entry) -> bool:
+        root = self._logs.get(entry.heading.root or "")
+        return entry.needs == "nothing" and (root is None or root[-1].needs == "nothing")
 
     def _retire(self, task_id: str, size: int) -> None:
         self._finished[task_id] = size

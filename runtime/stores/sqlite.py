@@ -61,7 +61,7 @@ class SQLiteStore(SQLiteFile):
             key = None if head.key is None else _key_name(head.agent, head.user, head.key)
             values += (entry.status, entry.ended_at, entry.needs, entry.claimant)
             values += (head.agent, head.user, head.prompt, head.submitted_at, key, head.is_call)
-            values.append(head.session and _key_name(head.agent, head.user, head.session))
+            values += (head.session and _key_name(head.agent, head.user, head.session), head.root)
             rows.append(_ROW)
         return await self._insert(f"INSERT INTO entries VALUES {','.join(rows)}", values)
 
@@ -92,7 +92,8 @@ class SQLiteStore(SQLiteFile):
         # Ids begin with the time of submission, which keeps the search off the recent tasks.
         old = (
             f"SELECT id FROM tasks WHERE id < ? AND ended_at < ? AND agent IN {_marks(agents)} "
-            f"AND id NOT IN (SELECT task_id FROM unsettled) LIMIT {_PRUNE_AT_ONCE}"
+            "AND NOT EXISTS (SELECT 1 FROM unsettled WHERE task_id IN "
+            f"(id, (SELECT root FROM keys WHERE keys.task_id = id))) LIMIT {_PRUNE_AT_ONCE}"
         )
         newest = f"{max(int(ended_before * 1e6), 0):014x}"
         ids = await self._column(old, newest, ended_before, *agents)

@@ -54,7 +54,8 @@ CREATE TABLE IF NOT EXISTS {into}.owners (
 ) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS {into}.keys (
     name TEXT PRIMARY KEY,
-    task_id TEXT NOT NULL UNIQUE
+    task_id TEXT NOT NULL UNIQUE,
+    root TEXT
 ) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS {into}.locks (
     token INTEGER PRIMARY KEY AUTOINCREMENT,
@@ -88,7 +89,18 @@ UPGRADE_IN_MEMORY = "PRAGMA temp_store = MEMORY;" + _FORMAT_2.format(into="temp"
 
 ENTRY_COLUMNS = (
     *("place", "task_id", "first_seq", "last_seq", "version", "lines", "status", "ended_at"),
-    *("needs", "claimant", "agent", "user", "prompt", "submitted_at", "key", "is_call", "session"),
+    *(
+        "needs",
+        "claimant",
+        "agent",
+        "user",
+        "prompt",
+        "submitted_at",
+        "key",
+        "is_call",
+        "session",
+        "root",
+    ),
 )
 
 _IS_STALE = """
@@ -144,7 +156,7 @@ CREATE TEMP TRIGGER store_entry INSTEAD OF INSERT ON entries WHEN NEW.agent IS N
         NEW.status, NEW.submitted_at, NEW.ended_at, NEW.version
     WHERE true ON CONFLICT (id) DO UPDATE
     SET status = NEW.status, ended_at = NEW.ended_at, version = NEW.version;
-    INSERT OR IGNORE INTO keys SELECT NEW.key, NEW.task_id WHERE NEW.key IS NOT NULL;
+    INSERT OR IGNORE INTO keys SELECT NEW.key, NEW.task_id, NEW.root WHERE NEW.key IS NOT NULL;
     INSERT OR IGNORE INTO turns SELECT NULL, NEW.session, NEW.task_id WHERE NEW.session IS NOT NULL;
     DELETE FROM words WHERE NEW.ended_at IS NOT NULL AND task_id = NEW.task_id;
 

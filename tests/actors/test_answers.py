@@ -284,3 +284,43 @@ async def test_the_agent_or_the_canceller_says_whether_to_undo(undo_on, asked, u
         await first(task, "call_ended")
         result = await task.cancel(undo=asked)
     assert (len(undo), len(result.residue)) == (undone, 1 - undone)
+
+
+class Charge(pydantic.BaseModel):
+    cents: int = pydantic.Field(validation_alias="euros")
+    card: pydantic.SecretStr
+    currency: str = "EUR"
+    reference: str = pydantic.Field(default_factory=lambda: uuid4().hex)
+
+    @pydantic.field_validator("cents")
+    @classmethod
+    def in_cents(cls, euros):
+        return euros * 100
+
+
+async def test_a_model_is_validated_from_what_was_sent_and_compared_by_all_its_fields():
+    got = []
+
+    @tool(effect="write")
+    async def pay(charge: Charge):
+        got.append((charge.cents, charge.card.get_secret_value()))
+
+    asks = [{"card": "a"}, {"card": "a", "currency": "EUR"}, {"card": "b"}]
+    result = await play([[Call("pay", {"charge": {"euros": 5, **it}}) for it in asks], "ok"], [pay])
+    assert (codes(result), got) == ([None, "duplicate_call", None], [(500, "a"), (500, "b")])
+
+
+async def test_an_object_that_json_would_change_is_refused():
+    class Card(pydantic.BaseModel):
+        number: pydantic.SecretStr
+
+    async def pay(card: Card, line: Line):
+        return line.price
+
+    line, declared = Line(sku="A", price="1.50"), tool(effect="write")(pay)
+    async with Runtime(store=":memory:") as runtime:
+        assert (
+            await runtime.call(declared, {"card": {"number": "1"}, "line": line})
+        ).value == "1.50"
+        with pytest.raises(ValueError, match="'card' of pay would change"):
+            await runtime.call(declared, {"card": Card(number="1"), "line": line})

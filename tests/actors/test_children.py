@@ -139,3 +139,16 @@ async def test_depth_is_bounded_and_a_childs_approval_is_refused():
         agent.as_tool()
     with pytest.raises(ValueError, match="Give that tool to the parent"):
         await play([], [buyer([], [Acts().tool("write", approval=True)])])
+
+
+async def test_a_child_is_not_pruned_while_its_parent_may_want_it_undone(where):
+    agent = scripted(
+        [DELEGATE, lambda _: forever()],
+        [buyer([Call("order"), "ok"], [Acts().tool("keyed", undo=Acts())])],
+    )
+    async with Runtime([agent], store=where) as runtime:
+        task, store = await runtime.submit(agent, "go"), runtime._roster.journal.store
+        later = (await first(task, "call_ended")).at + 999
+        assert await store.prune(["buyer"], later) == 0
+        assert (await task.cancel()).residue == []
+        assert await store.prune(["buyer"], later) == 1

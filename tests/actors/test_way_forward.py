@@ -150,3 +150,20 @@ async def test_a_fallback_that_cannot_take_the_arguments_is_passed_over():
     order = Acts(then=Retry()).tool("write", fallback=tool(effect="write")(other))
     result = await call_once(order, {"units": 1})
     assert (result.calls[0].outcome, result.calls[0].error.code) == ("none", "unavailable")
+
+
+async def test_the_cache_is_kept_apart_by_data():
+    order = Acts("of acme", "of globex").tool("read", cache_for=60)
+    async with Runtime(store=":memory:") as runtime:
+        calls = [
+            await runtime.call(order, data={"tenant": it}) for it in ("acme", "globex", "acme")
+        ]
+    assert [call.value for call in calls] == ["of acme", "of globex", "of acme"]
+
+
+def test_a_fallback_with_another_default_is_refused():
+    async def other(units: int = 999):
+        pass
+
+    with pytest.raises(TypeError, match="same default"):
+        Acts().tool("write", fallback=tool(effect="write")(other))

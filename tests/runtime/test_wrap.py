@@ -1,5 +1,6 @@
 """A tool as a plain function, for other frameworks."""
 
+import asyncio
 import inspect
 import json
 from contextvars import ContextVar
@@ -85,3 +86,18 @@ async def test_what_stands_in_is_labelled():
     async with Runtime(store=":memory:") as runtime:
         said = await runtime.wrap(Acts(then=HANG).tool("read", default=0))()
     assert said.endswith("a fixed default, and not a real result.]\n0")
+
+
+@virtual
+async def test_neither_a_cancelled_caller_nor_an_equal_call_beside_it_repeats_a_write():
+    acts = Acts(HANG)
+    async with Runtime(store=":memory:") as runtime:
+        order = runtime.wrap(acts.tool("write"))
+        impatient = asyncio.wait_for(order(), 0.5)
+
+        async def again():
+            await asyncio.sleep(0.1)
+            return await order()
+
+        gave_up, said = await asyncio.gather(impatient, again(), return_exceptions=True)
+    assert (type(gave_up), code(said), len(acts)) == (TimeoutError, "unsettled_effect", 1)

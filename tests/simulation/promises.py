@@ -101,14 +101,14 @@ def _childrens_effects(run, result):
 
 def nothing_unapproved(run, log, result):
     needs_one = {it.name for it in run.agent.tools if any(each.approval for each in it.chain)}
-    approved, keys = set(), set()
+    asked = {it.call_id: it.digest for it in _of_kind(log, "approval_asked")}
+    approved = set()
     for event in log:
         if event.kind == "approval_decided" and event.decision == "approved":
-            approved.add(event.call_id)
-        elif event.kind == "call_started" and (event.instead_of or event.tool) in needs_one:
-            if event.call_id not in approved and event.key not in keys:
-                yield f"{event.call_id} ran without approval"
-            keys.add(event.key)
+            approved.add(asked[event.call_id])
+        guarded = event.kind == "call_started" and (event.instead_of or event.tool) in needs_one
+        if guarded and event.digest not in approved:
+            yield f"{event.call_id} ran with arguments that nobody approved"
 
 
 def no_storm(run, log, result):
