@@ -2,11 +2,14 @@
 
 import json
 import re
+import runpy
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
+from heeler import Runtime
 from tests.support.hosts import ROOT
 from tests.support.waiting import existing
 
@@ -16,6 +19,7 @@ SHOWN = {
     "late_child": r"plain child is cancelled.*\n.*detached child is refused.\n.*still: new",
     "stubborn_model": "9 calls, 3 executions. The archive is down",
     "database_down": r"Down: 0 answered, 2\d requests\nUp: 200 answered.*\n.*: 1 1 2 ",
+    "coding_agent": r"<h1>Helo</h1>.*\n.*\n.*<h1>Hello</h1>.*\ncompleted",
 }
 
 
@@ -39,3 +43,24 @@ def test_a_hung_tool_and_its_child_are_gone_when_a_frameworks_model_is_told(fram
     assert (error["tool"], error["code"], answer) == ("convert", "timeout", "I could not read it.")
     gone = {int(pid) for pid in re.findall(r"process (\d+), is gone", " ".join(fates))}
     assert (len(gone), existing(gone)) == (2, []), fates
+
+
+async def test_the_coding_agents_server_answers_and_is_gone_with_its_task():
+    agent = runpy.run_path(str(ROOT / "examples" / "coding_agent.py"))["agent"]
+    async with Runtime([agent], store=":memory:") as runtime:  # which outlives the task
+        result = await runtime.run(agent, "go")
+        wrote, before, _, after = (call.value for call in result.calls)
+        assert (before["page"], after["page"]) == ("<h1>Helo</h1>", "<h1>Hello</h1>")
+        assert before["server"] == after["server"]
+        assert existing([after["server"]]) == []
+        folder = Path(wrote["output"].strip())
+        assert (folder.is_absolute(), folder.exists(), result.residue) == (True, False, [])
+
+
+def test_the_converter_loses_only_the_document_that_hangs(tmp_path):
+    lines = output_of("document_converter", tmp_path).splitlines()
+    assert re.fullmatch(r"corrupt.pdf: timed_out, None; worker \d+ is gone", lines.pop(1))
+    assert [line.partition(";")[0] for line in lines] == [
+        f"{name}.pdf: completed, 'the text of {name}.pdf'"
+        for name in ("invoice", "letter", "manual", "report")
+    ]
