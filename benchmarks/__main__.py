@@ -11,7 +11,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from benchmarks.actors import has_erlang
-from benchmarks.harness import Comparison, Zeroes
+from benchmarks.harness import Comparison, Growth, Zeroes
 
 
 def tasks(title, durable, at_once, floor=None, effect="read"):
@@ -56,6 +56,13 @@ def mcp_calls():
     return Comparison(title, "µs", heeler, {"bare SDK": sdk}, floor=0.77, less_is_better=True)
 
 
+def providers():
+    sides = ("Heeler", "LangGraph", "Pydantic AI", "OpenAI Agents")
+    peers = {side: ("providers", "milliseconds", side) for side in sides}
+    title, heeler = "Client's CPU time for a task over HTTP, 100 at once", peers.pop("Heeler")
+    return Comparison(title, "ms", heeler, peers, floor=5, less_is_better=True)
+
+
 def on_uvloop(comparison):
     title = f"{comparison.title}, on uvloop"
     return dataclasses.replace(comparison, title=title, loop="uvloop", limits={}, samples={})
@@ -93,6 +100,10 @@ SUITES = {
         Zeroes("After 2,000 mixed hangs", ("processes", "hangs")),
     ],
     "mcp": [mcp_calls()],
+    "providers": [providers()],
+    "journal": [
+        Growth("One task with 50 KB results", ("journal", "long_task"), (50, 100, 200), most=1.1)
+    ],
 }
 
 
@@ -104,6 +115,7 @@ def main():
     options = parser.parse_args()
 
     names = ("heeler", "langgraph", "langgraph-checkpoint-sqlite", "pykka", "pebble")
+    names += ("langchain-openai", "pydantic-ai-slim", "openai-agents", "openai")
     setting = f"Python {platform.python_version()}, {os.cpu_count()} cores, "
     setting += ", ".join(f"{name} {version(name)}" for name in names)
     print(f"{setting}. Medians of {options.rounds}.\n")

@@ -9,7 +9,13 @@ import sys
 import time
 from dataclasses import dataclass, field
 
-_NO_TELEMETRY = {"LANGSMITH_TRACING": "false", "DO_NOT_TRACK": "1"}
+_NO_TELEMETRY = {
+    "DO_NOT_TRACK": "1",
+    "LANGSMITH_TRACING": "false",
+    "OPENAI_AGENTS_DISABLE_TRACING": "1",
+    "PYDANTIC_AI_NO_BANNER": "1",
+    "PYDANTIC_AI_NO_VERSION_CHECK": "1",
+}
 _RUN_ONE = """
 import importlib, inspect, json, sys
 module, name, *arguments = json.loads(sys.argv[1])
@@ -81,6 +87,44 @@ class Zeroes:
         counts = ", ".join(map(str, self.samples.values()))
         floor = "0 MISSED" if self.missed else "0"
         return f"| {self.title}: {', '.join(self.samples)} | {counts} | | | {floor} |"
+
+
+@dataclass
+class Growth:
+    """A probe at several numbers of steps. It gives "KB" and "ms"; KB a step must stay flat."""
+
+    title: str
+    probe: tuple
+    steps: tuple[int, ...]
+    most: float
+    """How many times the KB a step of the shortest run any other may take."""
+    unit: str = "KB and ms"
+    samples: dict[int, list[dict[str, float]]] = field(default_factory=dict)
+
+    def measure(self, rounds):
+        for _ in range(rounds):
+            for steps in self.steps:
+                self.samples.setdefault(steps, []).append(run_probe((*self.probe, steps)))
+
+    def medians(self, unit):
+        return {n: statistics.median(it[unit] for it in self.samples[n]) for n in self.steps}
+
+    @property
+    def per_step(self):
+        return {steps: size / steps for steps, size in self.medians("KB").items()}
+
+    @property
+    def missed(self):
+        return max(self.per_step.values()) > self.most * self.per_step[min(self.steps)]
+
+    def row(self):
+        title = f"{self.title}, at {' / '.join(map(str, self.steps))} steps"
+        flat = f"within {self.most:g}x{' MISSED' if self.missed else ''}"
+        rows = [("KB", self.medians("KB"), ""), ("KB a step", self.per_step, flat)]
+        return "\n".join(
+            f"| {title}, {unit} | {' / '.join(map(_number, figures.values()))} | | | {floor} |"
+            for unit, figures, floor in [*rows, ("ms", self.medians("ms"), "")]
+        )
 
 
 async def rate(work, expected, at_once, seconds=3.0):
