@@ -97,7 +97,7 @@ class Growth:
     probe: tuple
     steps: tuple[int, ...]
     most: float
-    """How many times the KB a step of the shortest run any other may take."""
+    """How many times the lowest KB a step the highest may be."""
     unit: str = "KB and ms"
     samples: dict[int, list[dict[str, float]]] = field(default_factory=dict)
 
@@ -115,7 +115,7 @@ class Growth:
 
     @property
     def missed(self):
-        return max(self.per_step.values()) > self.most * self.per_step[min(self.steps)]
+        return max(self.per_step.values()) > self.most * min(self.per_step.values())
 
     def row(self):
         title = f"{self.title}, at {' / '.join(map(str, self.steps))} steps"

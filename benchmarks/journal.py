@@ -1,15 +1,23 @@
 """The size of the journal, and the time, for one long durable task with large results."""
 
-import os
 import random
+import sqlite3
 import tempfile
 import time
+from contextlib import closing
 from pathlib import Path
 
 from heeler import Agent, Limits, Runtime, tool
 from heeler.testing import Call, ScriptedModel
 
 _SIZE = 50_000
+
+
+def _size_of(path):
+    """By its pages, since a write-ahead log that is still there holds copies of some."""
+    query = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+    with closing(sqlite3.connect(path)) as journal:
+        return journal.execute(query).fetchone()[0]
 
 
 async def long_task(steps):
@@ -30,7 +38,7 @@ async def long_task(steps):
             began = time.perf_counter()
             result = await runtime.run(agent, "go")
             elapsed = time.perf_counter() - began
-        size = sum(file.stat().st_size for file in os.scandir(folder))
+        size = _size_of(path)
         async with Runtime([agent], store=path) as runtime:
             stored = await (await runtime.task(result.task_id)).result()
     if (stored.status, stored.output) != ("completed", "True"):
