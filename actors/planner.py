@@ -195,7 +195,11 @@ class Planner(Actor):
         self._cutoff.set(self._job.budget.cutoff)
 
     def _time_up(self) -> None:
-        self.address.tell(out_of_time(self._job.limits))
+        ending, state = out_of_time(self._job.limits), self._job.state
+        if state.submitted.session is not None and not state.began:
+            message = f"{ending.message} An earlier turn of its session had not ended."
+            ending = msgspec.structs.replace(ending, message=message)
+        self.address.tell(ending)
 
     async def _end(self, ending: Ending) -> None:
         if not self._ending:

@@ -18,6 +18,7 @@ from heeler.actors.records import CallRecord, Result
 from heeler.actors.single_call import SingleCall
 from heeler.actors.station import Station
 from heeler.actors.stops import CALLER_LEFT
+from heeler.actors.store import TaskSummary
 from heeler.actors.task_state import TaskState
 from heeler.actors.tool import BaseTool, takes
 from heeler.assembly import assemble
@@ -179,6 +180,14 @@ class Runtime:
         if task_id not in roster.jobs and await roster.journal.store.summary(task_id) is None:
             raise UnknownTask(task_id)
         return Task(task_id, roster)
+
+    async def tasks(
+        self, *, limit: int = 100, before: str | None = None, unsettled: bool = False
+    ) -> list[TaskSummary]:
+        """Newest first. `before` is a task's id; `unsettled` keeps those that run or wait."""
+        self._check_running()
+        check_count("limit", limit, most=10**9)
+        return await self._roster.journal.store.summaries(limit, before=before, unsettled=unsettled)
 
     @property
     def tree(self) -> Supervisor:

@@ -14,6 +14,7 @@ from heeler.actors.agent import Agent
 from heeler.actors.errors import JournalError
 from heeler.actors.events import ApprovalAsked, Event
 from heeler.actors.records import CallRecord, Result
+from heeler.actors.store import TaskSummary
 from heeler.actors.tool import BaseTool
 from heeler.loop_thread import CLOSED, LoopThread
 from heeler.review import Finding
@@ -49,6 +50,11 @@ class SyncRuntime:
 
     def task(self, task_id: str) -> "SyncTask":
         return SyncTask(self, self._do(lambda runtime: runtime.task(task_id)))
+
+    def tasks(
+        self, *, limit: int = 100, before: str | None = None, unsettled: bool = False
+    ) -> list[TaskSummary]:
+        return self._do(partial(Runtime.tasks, limit=limit, before=before, unsettled=unsettled))
 
     def call(
         self,
@@ -143,6 +149,9 @@ class SyncTask:
 
     def result(self) -> Result:
         return self._do(lambda task: task.result())
+
+    def summary(self) -> TaskSummary:
+        return self._do(lambda task: task.summary())
 
     def settled(self) -> Result:
         return self._do(lambda task: task.settled())

@@ -50,7 +50,7 @@ class Task:
         check_count("after", after, least=0)
         while True:
             job = self._local_job()
-            summary = None if job else await self._summary()
+            summary = None if job else await self.summary()
             ended = job.result is not None if job else summary and summary.ended_at is not None
             if job is None or job.log.stored > after:
                 if events := await read_events(self._store, self.id, after):
@@ -67,7 +67,7 @@ class Task:
             if job := self._local_job():
                 if result := await job.wait():
                     return self._roster.typed(job.state.submitted, result)
-            elif (summary := await self._summary()).ended_at is None:
+            elif (summary := await self.summary()).ended_at is None:
                 await self._pause(summary)
             else:
                 state = TaskState.of(await read_log(self._store, self.id))
@@ -75,13 +75,19 @@ class Task:
                     raise UnknownTask(self.id)
                 return self._roster.typed(state.submitted, result)
 
+    async def summary(self) -> TaskSummary:
+        """Its agent, user and status, as stored."""
+        if summary := await self._store.summary(self.id):
+            return summary
+        raise UnknownTask(self.id)
+
     async def settled(self) -> Result:
         """As `result`, but it also waits for checks and undos that outlast the final state."""
         await self.result()
         while True:
             if job := self._roster.jobs.get(self.id):
                 await job.log.listen()
-            elif (summary := await self._summary()).needs in ("owner", "adoption"):
+            elif (summary := await self.summary()).needs in ("owner", "adoption"):
                 await self._pause(summary)
             else:
                 self._job = None  # its result may be out of date
@@ -144,7 +150,7 @@ class Task:
         """
         if self._roster.leaving:
             raise RuntimeError("This runtime is not running. Use it inside `async with`.")
-        if isinstance(self._store, SharedStore) and (await self._summary()).needs == "adoption":
+        if isinstance(self._store, SharedStore) and (await self.summary()).needs == "adoption":
             await self._roster.recovery.abandon(self.id)
         await resolve(self._roster.journal, self.id, call, outcome, note)
         self._job = None  # its result is out of date
@@ -156,11 +162,6 @@ class Task:
             job = self._job = self._roster.jobs.get(self.id)
             self._ran_here |= job is not None
         return job
-
-    async def _summary(self) -> TaskSummary:
-        if summary := await self._store.summary(self.id):
-            return summary
-        raise UnknownTask(self.id)
 
     async def _pause(self, summary: TaskSummary | None) -> None:
         check_runnable(summary)

@@ -54,11 +54,15 @@ class SQLiteFile:
                 await self._open(create=True)
 
     async def _disconnect(self) -> None:
-        # `stop` acts at once, so even a cancelled close ends the threads, which would block exit.
         connections, self._connections = self._connections, []
-        stopping = [stopped for each in connections if (stopped := each.stop())]
-        if stopping:
-            await asyncio.wait(stopping)
+        try:
+            # In turn, or each may leave it to the other to merge the log into the file.
+            while connections:
+                if stopped := connections.pop(0).stop():
+                    await asyncio.wait([stopped])
+        finally:
+            for each in connections:  # even a cancelled close ends the threads, which block exit
+                each.stop()
 
     async def _open(self, create: bool) -> None:
         try:

@@ -140,6 +140,8 @@ async def test_another_process_denies_and_cancels_one_call(path):
     async with Runtime([agent], store=path) as runtime, Runtime(store=path) as other:
         task = await other.task((await runtime.submit(agent, "go")).id)
         await first(task, "approval_asked")
+        assert await other.tasks(unsettled=True) == [await task.summary()]
+        assert (await task.summary()).status == "awaiting_approval"
         await task.deny()
         record = await task.cancel_call((await first(task, "call_started")).call_id)
         result = await task.result()

@@ -90,6 +90,13 @@ async def test_the_file_has_a_format_version_and_full_durability(path):
     assert sql(path, "PRAGMA journal_mode") == [("wal",)]
 
 
+async def test_after_a_clean_exit_all_is_in_the_one_file(path):
+    for _ in range(30):
+        async with Runtime([AGENT], store=path) as runtime:
+            await runtime.run(AGENT, "go")
+        assert list(path.parent.iterdir()) == [path]
+
+
 async def newer(path):
     await (await open_store(path)).aclose()
     sql(path, "PRAGMA user_version = 99")
