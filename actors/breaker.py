@@ -32,11 +32,22 @@ class Circuit:
     A request notes the `phase` in which it was let in. One from an earlier phase proves nothing.
     """
 
-    __slots__ = ("_answers", "_changed", "_faults", "_out", "_rule", "_until", "closed", "phase")
+    __slots__ = (
+        "_answers",
+        "_changed",
+        "_faults",
+        "_out",
+        "_rule",
+        "_until",
+        "calm",
+        "closed",
+        "phase",
+    )
 
     def __init__(self, rule: Breaker | None) -> None:
         self._rule = rule
-        self.closed = True
+        self.closed = self.calm = True
+        """While it is calm, a success has nothing to report."""
         self.phase = 0
         self._faults: deque[float] = deque(maxlen=rule.faults if rule else 0)
         self._until = -inf
@@ -66,7 +77,7 @@ class Circuit:
         """
         if phase != self.phase or self._rule is None:
             return False
-        faults, probing = self._faults, not self.closed and not self._answers
+        faults, probing, opened = self._faults, not self.closed and not self._answers, False
         if fault:
             faults.append(now)
         elif fault is not None and faults:
@@ -78,8 +89,9 @@ class Circuit:
         ):
             self._until = now + min(max(asked, 1.0) if asked else inf, self._rule.open_for)
             self._begin_phase(closed=False)
-            return True
-        return False
+            opened = True
+        self.calm = self.closed and not faults
+        return opened
 
     def _note_return(self, fault: bool | None) -> None:
         self._out -= 1

@@ -83,8 +83,8 @@ class Conversation:
 
     def unanswered(self) -> list[tuple[int, ToolCall]]:
         """The calls of the latest reply that have no result, each with its number."""
-        if len(self.results) == len(self._asked):
-            return []
+        if not self.results:
+            return list(enumerate(self._asked, self.first_number))
         numbered = enumerate(self._asked, self.first_number)
         return [(number, asked) for number, asked in numbered if number not in self.results]
 
@@ -118,7 +118,7 @@ class Conversation:
     def _finish_step(self, values: dict[str, str]) -> None:
         for number, asked in enumerate(self._asked, self.first_number):
             self.messages.append(Message("tool", self.results[number], (), asked.id))
-        self._reads.update(self._new_reads)
+        self._reads |= self._new_reads
         self.reply, self._asked, self.results, self._new_reads = None, (), {}, {}
         self._last = Snapshot(self.step, len(self.messages), self.calls, values.copy())
 

@@ -27,7 +27,7 @@ from heeler.actors.premises import Premises
 from heeler.actors.records import CallRecord, Residue, Result, Status, Stop
 from heeler.actors.stops import LEASE_LOST, Ending
 from heeler.actors.task_log import TaskLog
-from heeler.actors.task_state import TaskState
+from heeler.actors.task_state import NOTES, TaskState
 from heeler.supervisors.scope import Leftover
 from heeler.supervisors.timing import resolve, wait_until, wake
 
@@ -116,7 +116,7 @@ class Job:
 
     def record(self, event: Event) -> None:
         self.log.add(event)
-        self.state.apply(event)
+        NOTES[type(event)](self.state, event)
 
     def hide(self, text: str) -> str:
         return text if self.facilities.secrets is None else self.facilities.secrets.hide(text)
@@ -244,7 +244,8 @@ class Job:
         if asked_at > deadline:  # said here too, in case this is the last write to be stored
             late = self._lateness(asked_at, deadline)
             stop = msgspec.structs.replace(stop, late_ms=late.late_ms, late_cause=late.cause)
-        self.record(TaskEnded(status, output, stop, residue, self.state.usage, settling))
+        self.log.ended = TaskEnded(status, output, stop, residue, self.state.usage, settling)
+        self.record(self.log.ended)
         self._once_stored(lambda error: self._ended(error, asked_at, deadline, not settling))
 
     def amend(self, residue: list[Residue]) -> None:

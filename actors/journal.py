@@ -9,6 +9,7 @@ from heeler.actors.errors import JournalError
 from heeler.actors.secrets import Secrets
 from heeler.actors.store import InstantStore, Store
 from heeler.actors.task_log import TaskLog
+from heeler.actors.values import to_json
 from heeler.supervisors.actor import Actor
 from heeler.supervisors.address import Address
 from heeler.supervisors.timing import wall_clock_of
@@ -27,6 +28,7 @@ class Journal:
     def __init__(self, store: Store, secrets: Secrets | None) -> None:
         self.store = store
         self.secrets = secrets
+        self.encode = to_json if secrets is None else secrets.to_json_without
         self.loop = asyncio.get_running_loop()
         self.now = wall_clock_of(self.loop)
         self.owner = os.urandom(8).hex()

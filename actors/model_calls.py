@@ -69,7 +69,7 @@ class ModelCalls:
     async def ask(self, last: bool, note: str | None, repair: bool) -> ModelReplied:
         """`note` is added to the conversation first. Raises `Halt` if there can be no reply."""
         job, attempt = self._job, 0
-        self._caller = asyncio.current_task()
+        self._caller = self._caller or asyncio.current_task()
         while True:
             attempt += 1
             try:
@@ -115,7 +115,7 @@ class ModelCalls:
                 await job.log.commit()  # so that the log shows it, if this host dies too
             self._began, self._expired = began, False
             self._alarm.set(due)
-            messages = whole_conversation(job)
+            messages = whole_conversation(job) if job.earlier else tuple(conversation.messages)
             request = Request(self._instructions, messages, self.specs, not last, self._hear_text)
             reply: Reply | ModelError
             try:
@@ -139,7 +139,8 @@ class ModelCalls:
             fault = False
             return self._replied(step, reply, began)
         finally:
-            line.circuit.leave(phase, job.clock(), fault, asked)
+            if fault or not line.circuit.calm:
+                line.circuit.leave(phase, job.clock(), fault, asked)
 
     async def _pass_breaker(self) -> int:
         """A task outwaits an open breaker if it can, unless it has seen the model fail itself."""

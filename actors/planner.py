@@ -165,7 +165,7 @@ class Planner(Actor):
         except JournalError as error:
             ending = job.stopping or journal_failed(error)
         if not self._ending:
-            self.scope.disown(asyncio.current_task())  # it ends here, and needs no stopping
+            self.scope.let_go(asyncio.current_task())
             self.address.tell(ending)
 
     async def _get_ready(self) -> None:

@@ -8,6 +8,8 @@ from urllib.parse import quote
 
 import msgspec
 
+from heeler.actors.values import to_json
+
 T = TypeVar("T")
 
 SHORTEST = 8
@@ -47,6 +49,10 @@ class Secrets(logging.Filter):
 
     def found_in_line(self, line: bytes) -> bool:
         return any(form in line for form in self._encoded)
+
+    def to_json_without(self, value: object) -> bytes:
+        line = to_json(value)
+        return to_json(self.hide_within(value)) if self.found_in_line(line) else line
 
     def filter(self, record: logging.LogRecord) -> bool:
         if self.found_in(text := logging.Formatter().format(record)):

@@ -57,6 +57,4 @@ def _note_on(turn: TaskState) -> str | None:
 
 def whole_conversation(job: Job) -> tuple[Message, ...]:
     conversation = job.state.conversation
-    if job.earlier and not conversation.compacted:
-        return (*job.earlier, *conversation.messages)
-    return tuple(conversation.messages)
+    return (*(() if conversation.compacted else job.earlier), *conversation.messages)

@@ -74,7 +74,7 @@ class Settler(Actor):
             except JournalError as error:
                 await self._outlast(error)
         if not self._closing:
-            self.scope.disown(asyncio.current_task())  # it ends here, and needs no stopping
+            self.scope.let_go(asyncio.current_task())
             self.address.tell(job.stopping or _SETTLED)
 
     async def _outlast(self, error: JournalError) -> None:

@@ -47,7 +47,7 @@ class SingleCall:
                 await wait_until(job.budget.cutoff, [station])
             if station is not None and station.done():
                 job.stations = {job.state.submitted.agent: station.result()}
-            await tools.run_one() if job.stations else tools.refuse(NO_TIME)
+            await tools.run() if job.stations else tools.refuse(NO_TIME)
             ending = self._judge(job.state.records[0] if job.state.records else None)
         except JournalError as error:
             ending = job.stopping or journal_failed(error)

@@ -9,7 +9,6 @@ from msgspec.structs import force_setattr
 from heeler.actors.errors import JournalError, Superseded
 from heeler.actors.events import Event, TaskEnded, TaskSubmitted
 from heeler.actors.store import Entry, Heading, Needs
-from heeler.actors.values import to_json
 from heeler.supervisors.timing import wake
 
 if TYPE_CHECKING:
@@ -38,13 +37,16 @@ class TaskLog:
     __slots__ = (
         "_claimed_at",
         "_claiming",
-        "_ended",
+        "_encode",
         "_heading",
         "_journal",
         "_lines",
+        "_lingers",
         "_listeners",
+        "_now",
         "_status",
         "_waiters",
+        "ended",
         "loop",
         "needs",
         "on_superseded",
@@ -73,7 +75,13 @@ class TaskLog:
         self._heading = heading
         self._lines: list[bytes] = []
         self._waiters: list[tuple[int, asyncio.Future[None]]] = []
-        self._ended: TaskEnded | None = None
+        self.ended: TaskEnded | None = None
+        """Set before that event is added, like `needs`."""
+        self._now, self._encode, self._lingers = (
+            journal.now,
+            journal.encode,
+            journal.instant is None,
+        )
 
     @classmethod
     def continuing(cls, journal: "Journal", task_id: str, stored: Sequence[Event]) -> Self:
@@ -83,25 +91,23 @@ class TaskLog:
         log = cls(journal, task_id, heading_of(submitted, submitted.at))
         log.seq = log.stored = last.seq
         log.version = log._claimed_at = last.version + 1
-        log._ended = next((event for event in stored if isinstance(event, TaskEnded)), None)
+        log.ended = next((event for event in stored if isinstance(event, TaskEnded)), None)
         return log
 
     def add(self, event: Event) -> None:
-        journal = self._journal
-        force_setattr(event, "seq", self.seq + 1)
-        force_setattr(event, "at", journal.now())
+        self.seq = seq = self.seq + 1
+        force_setattr(event, "seq", seq)
+        force_setattr(event, "at", self._now())
         force_setattr(event, "version", self.version)
-        line = to_json(event)
-        if journal.secrets is not None and journal.secrets.found_in_line(line):
-            line = to_json(journal.secrets.hide_within(event))
-        self._lines.append(line)
-        self.seq += 1
-        if type(event) is TaskEnded:
-            self._ended = event
+        try:
+            self._lines.append(self._encode(event))
+        except BaseException:
+            self.seq -= 1
+            raise
         if self._listeners:
-            journal.store_now(self)
-        elif len(self._lines) == 1 and journal.instant is None:
-            journal.store_soon(self)
+            self._journal.store_now(self)
+        elif self._lingers and len(self._lines) == 1:
+            self._journal.store_soon(self)
 
     def restate(self, status: str) -> None:
         """What the unfinished task is listed as, from the next event on."""
@@ -109,7 +115,7 @@ class TaskLog:
 
     def hurry(self) -> None:
         """Have every event so far stored without lingering, but do not wait for that."""
-        if self._journal.instant is None:
+        if self._lingers:
             self._journal.store_now(self)
 
     def commit(self) -> asyncio.Future[None]:
@@ -146,9 +152,9 @@ class TaskLog:
         count, lines, needs = len(self._lines), b"\n".join(self._lines), self.needs
         if len(lines) > _BYTES_PER_ENTRY and count > 1:
             count, lines, needs = 1, self._lines[0], "owner"
-        last, ended = self.stored + count, self._ended
+        last, ended = self.stored + count, self.ended
         status, at = (
-            (ended.status, ended.at) if ended and ended.seq <= last else (self._status, None)
+            (ended.status, ended.at) if ended and 0 < ended.seq <= last else (self._status, None)
         )
         plain = status is None and needs == "owner" and not self._claiming
         return Entry(

@@ -105,8 +105,7 @@ class TaskState:
         return state
 
     def apply(self, event: Event) -> None:
-        if note := _NOTES.get(type(event)):
-            note(self, event)
+        NOTES[type(event)](self, event)
 
     @property
     def finished(self) -> bool:
@@ -295,8 +294,8 @@ class TaskState:
         self._amended, self._settling = event.residue, False
 
 
-_NOTES: dict[type[Event], Callable[[TaskState, Any], None]] = {
-    kind: note
+NOTES: dict[type[Event], Callable[[TaskState, Any], None]] = {
+    kind: getattr(TaskState, f"_{kind.__struct_config__.tag}", lambda state, event: None)
     for kind in Event.__subclasses__()
-    if (note := getattr(TaskState, f"_{kind.__struct_config__.tag}", None))
 }
+"""How each kind of event is applied: by the method of its name, if there is one."""

@@ -49,15 +49,18 @@ class ToolCalls:
         self.retrier = Retrier(job, model_pace)
         job.on_cancel_call = self._cancel
 
-    async def run(self, scope: Scope) -> None:
+    async def run(self, scope: Scope | None = None) -> None:
         """Make the calls of the model's latest reply that have no result yet.
 
         Reads that are next to each other run side by side; all else runs in order.
         """
-        runnable = [(call, found) for call in self._unanswered() if (found := self._vet(call))]
+        calls = self._unanswered()
+        if len(calls) == 1:
+            return await self._make(calls[0], station) if (station := self._vet(calls[0])) else None
+        runnable = [(call, found) for call in calls if (found := self._vet(call))]
         for reading, pairs in groupby(runnable, _runs_beside_others):
             group = list(pairs)
-            if reading and len(group) > 1:
+            if reading and len(group) > 1 and scope is not None:
                 reads = [asyncio.Task(self._make(*pair), loop=self._job.loop) for pair in group]
                 for read in reads:
                     scope.adopt(read)  # not spawned: its errors are for this task to deal with
@@ -65,12 +68,6 @@ class ToolCalls:
             else:
                 for pair in group:
                     await self._make(*pair)
-
-    async def run_one(self) -> None:
-        """Make the call of a task that has no model."""
-        for call in self._unanswered():
-            if station := self._vet(call):
-                await self._make(call, station)
 
     def refuse(self, why: Failure) -> None:
         for call in self._unanswered():

@@ -279,7 +279,7 @@ class Try:
         )
         if self.note:
             verdict = verdict.with_note(self.note)
-        if self._phase is not None:
+        if self._phase is not None and not (self._failure is None and self._site.circuit.calm):
             self._tell_breaker(self._phase, verdict)
         self.invoke.reply.give(verdict)
 

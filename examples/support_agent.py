@@ -78,8 +78,8 @@ async def visible_task(task_id: str, user: User) -> Task:
         task = await runtime.task(task_id)
     except UnknownTask:
         raise HTTPException(404) from None
-    submitted = await anext(task.events())
-    if user != submitted.user and user not in STAFF:
+    summary = await task.summary()
+    if user != summary.user and user not in STAFF:
         raise HTTPException(404)
     return task
 

@@ -125,6 +125,12 @@ class Scope:
         if self._tasks and task is not None:
             self._tasks.pop(task, None)
 
+    def let_go(self, task: asyncio.Task[Any] | None) -> None:
+        """Called by a spawned task as its last act, which saves a turn of the loop."""
+        if self._tasks and task is not None and task in self._tasks:
+            del self._tasks[task]
+            task.remove_done_callback(self._spawned_ended)
+
     def hold(self, member: Stoppable) -> None:
         """Own a process or thread until it ends or is released."""
         if self.closed:

@@ -3,12 +3,15 @@
 import inspect
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import nullcontext
+from operator import attrgetter, countOf
 from typing import Any
 
 import msgspec
 
 from heeler.actors.errors import ModelError
 from heeler.actors.model import Message, Reply, Request, Respond, ToolCall
+
+_role_of = attrgetter("role")
 
 
 class Call:
@@ -56,7 +59,7 @@ class ScriptedModel:
         return reply
 
     async def _respond(self, request: Request) -> Reply:
-        replies = [message.role for message in request.messages].count("assistant")
+        replies = countOf(map(_role_of, request.messages), "assistant")
         if self._function is None and replies >= len(self._turns):
             raise ModelError(
                 "script_ended",
