@@ -106,8 +106,9 @@ class Job:
 
     @property
     def went_down_with_the_tree(self) -> bool:
-        """Then its actor's failure is not the task's own, and another owner can go on."""
-        return self.facilities.can_suspend and not self.facilities.tree_stands()
+        """Or while its runtime was being left. Then another owner can go on."""
+        going = self.leaving is not None or not self.facilities.tree_stands()
+        return going and self.facilities.can_suspend
 
     def still_ours(self) -> bool:
         """Whether no other runtime can have taken the task over by now."""

@@ -143,6 +143,10 @@ class Incarnation:
                 await actor.on_stop()
         except asyncio.CancelledError:
             self._note_failure(ActorKilled(f"Actor {self.spec.id!r} was cancelled."))
+        except KeyboardInterrupt as interrupt:
+            # It lands in whatever code is running. The loop still stops, and the actor cleans up.
+            self._note_failure(ActorKilled(f"Actor {self.spec.id!r} was interrupted."))
+            self._loop.call_soon(_raise, interrupt)
         except (Exception, SystemExit) as error:
             self._note_failure(error)
         if self.error is not None and self.actor is not None:
@@ -289,3 +293,7 @@ class Incarnation:
         waiters, self._waiters = self._waiters, None
         for waiter in waiters or ():
             wake(waiter)
+
+
+def _raise(error: BaseException) -> None:
+    raise error

@@ -155,7 +155,9 @@ def show(
     for event in events:
         timeline.show(event)
     if result is None:
-        console.print("No final state is stored: the task is running, or waits to be resumed.")
+        console.print(
+            "No final state is stored: the task runs, or waits for a runtime or a person."
+        )
         return
     for line in residue_lines(result):
         console.print(line)

@@ -96,16 +96,14 @@ def _describe(event: Event) -> Sequence[str | Text]:
         case events.ApprovalAsked():
             until = f"{datetime.fromtimestamp(event.expires_at):%Y-%m-%d %H:%M:%S}"
             return (
-                "person",
-                " ",
+                "wait",
                 _status("awaiting_approval"),
                 f" until {until}: {describe_request(event)}",
             )
         case events.ApprovalDecided():
             by = f" by {_brief(event.by)}" if event.by else ""
             return (
-                "person",
-                " ",
+                "wait",
                 _status(event.decision),
                 f"{by}. {_brief(event.note, 400)}".rstrip(),
             )

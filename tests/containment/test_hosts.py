@@ -265,3 +265,25 @@ def test_running_out_of_descriptors_fails_calls_before_they_start(tmp_path):
         asyncio.run(main())
     """
     assert output_of(tmp_path, code) == "['done', 'none'] True\n"
+
+
+def test_p13_a_ctrl_c_that_lands_inside_an_actor_stops_the_host_and_lets_it_clean_up(tmp_path):
+    code = """
+        class Busy(Actor):
+            async def on_receive(self, message):
+                raise KeyboardInterrupt
+
+            async def on_failure(self, error):
+                print("cleaned up")
+
+        async def main():
+            async with Supervisor([Child("busy", Busy, restart="temporary")]) as tree:
+                tree["busy"].tell("work")
+                await forever()
+
+        try:
+            asyncio.run(main())
+        except KeyboardInterrupt:
+            print("interrupted")
+    """
+    assert output_of(tmp_path, code, quiet=False) == "cleaned up\ninterrupted\n"
