@@ -74,7 +74,7 @@ def _entries(messages: Sequence[Message]) -> Iterator[Entry]:
     for message in messages:
         calls |= {call.id: call for call in message.tool_calls}
         if message.role == "tool":
-            call = calls.pop(message.tool_call_id)
+            call = calls[message.tool_call_id]
             yield {"call": call.name, "arguments": call.arguments, "result": message.content}
         elif message.content:
             yield {message.role: message.content}

@@ -20,6 +20,7 @@ logger = logging.getLogger("heeler")
 _TO_ANSWER = 10.0
 """Seconds for an `allow` or `approval` function."""
 _NOT_ALLOWED = Failure("not_allowed", "permission", "Not run: this user may not use this tool.")
+_CHANGED = Failure("tool_changed", "approval", "Not run: the tool has changed meanwhile.")
 _EXPIRED = Failure("approval_expired", "approval", "Not run: nobody decided on it in time.")
 
 
@@ -47,6 +48,8 @@ async def permit(job: Job, call: Call, tool: BaseTool) -> Failure | None:
     goes_on = call.attempts or call.key != call.id  # with an intent that has been approved
     if goes_on or not await _needs_approval(job, call, tool):
         return None
+    if call.id in job.state.approvals and job.state.approvals[call.id][0].digest != call.digest:
+        return _CHANGED  # as by a new default. Under the same id, a person could not tell
     decision = job.state.denials.get((tool.name, call.digest)) or await _ask(job, call, tool)
     if decision is None:
         return CALL_CANCELLED
@@ -59,7 +62,7 @@ async def permit(job: Job, call: Call, tool: BaseTool) -> Failure | None:
 
 def decide(job: Job, word: Decision) -> None:
     asked = job.state.awaiting
-    if asked and (asked.call_id, asked.digest) == (word.call_id, word.digest):
+    if asked and asked.call_id == word.call_id:
         if word.at > asked.expires_at:
             return expire_if_due(job)
         decision = "approved" if word.approved else "denied"
@@ -99,7 +102,7 @@ async def _ask(job: Job, call: Call, tool: BaseTool) -> ApprovalDecided | None:
     """None if the call is cancelled first."""
     state = job.state
     asked, _ = state.approvals.get(call.id, (None, None))
-    if asked is None or asked.digest != call.digest:  # a new default is another argument
+    if asked is None:
         job.log.restate("awaiting_approval")
         expires_at = job.now() + job.limits.approval
         args = call.all_args(tool)

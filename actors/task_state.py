@@ -156,7 +156,6 @@ class TaskState:
         self.streaming = False
 
     def _approval_asked(self, event: events.ApprovalAsked) -> None:
-        self._stop_waiting(event.at)
         self.awaiting, self.approvals = event, {**self.approvals, event.call_id: (event, None)}
 
     def _approval_decided(self, event: events.ApprovalDecided) -> None:

@@ -33,6 +33,7 @@ _SUGGESTIONS = {
     "unsettled_effect": "Tell the user that the earlier action needs checking.",
     "denied": "Do not try it another way. Tell the user that it was not approved.",
     "approval_expired": "Tell the user that it was neither approved nor denied, and is not done.",
+    "tool_changed": "Call again, so that it can be approved as it is now.",
     "not_allowed": "Tell the user that they may not do this.",
 }
 _IF_NOTHING_HAPPENED = {

@@ -8,7 +8,7 @@ class _Word(msgspec.Struct, frozen=True, tag=True):
 
     @property
     def subject(self) -> str:
-        return f"{type(self).__name__} {getattr(self, 'call_id', '')} {getattr(self, 'digest', '')}"
+        return f"{type(self).__name__} {getattr(self, 'call_id', '')}"
 
 
 class Cancel(_Word, frozen=True):
@@ -21,8 +21,6 @@ class CancelCall(_Word, frozen=True):
 
 class Decision(_Word, frozen=True):
     call_id: str
-    digest: str
-    """Of the arguments that it is about."""
     approved: bool
     by: str | None
     note: str

@@ -79,8 +79,6 @@ async def decide(
 
     def heard(state: TaskState) -> str | None:
         latest, decided = state.approvals[call_id]
-        if latest.digest != asked.digest:
-            return "asked again with other arguments"
         if decided is None and state.awaiting is not latest:
             return "cancelled"
         return decided.decision if decided else "expired" if now > asked.expires_at else None
@@ -88,7 +86,7 @@ async def decide(
     wanted = "approved" if approved else "denied"
     if secrets := roster.journal.secrets:
         by, note = secrets.hide_within((by, note))
-    word = Decision(call_id, asked.digest, approved, by and clean(by), clean(note), now)
+    word = Decision(call_id, approved, by and clean(by), clean(note), now)
     try:
         outcome = heard(state) or await tell(roster, task_id, word, heard)
     except Suspended:

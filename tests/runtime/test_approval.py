@@ -159,7 +159,7 @@ async def test_an_approval_is_for_the_exact_arguments_so_a_new_default_asks_agai
         async def refund(cents: int = default):
             return cents
 
-        return scripted([Call("refund"), echo], [refund])
+        return scripted([Call("refund")] * 2, [refund])
 
     async with Runtime([agent_with(5)], store=path) as runtime:
         task = await runtime.submit("test", "go")
@@ -168,11 +168,13 @@ async def test_an_approval_is_for_the_exact_arguments_so_a_new_default_asks_agai
         await (await runtime.task(task.id)).approve()
     async with Runtime([agent_with(5000)], store=path) as runtime:
         task = await runtime.task(task.id)
-        again = await anext(
-            it async for it in task.events(after=asked.seq) if it.kind == asked.kind
-        )
-        assert (await task.cancel()).calls[0].attempts == 0
+        again = await until_asked_again(task, asked)
+        assert codes(await task.cancel()) == ["tool_changed", "cancelled"]
     assert (asked.args, again.args) == ({"cents": 5}, {"cents": 5000})
+
+
+def until_asked_again(task, asked):
+    return anext(it async for it in task.events(after=asked.seq) if it.kind == asked.kind)
 
 
 @virtual
