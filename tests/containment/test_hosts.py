@@ -191,7 +191,8 @@ EMBEDDED = """
                 print("ready")
                 await forever()
             finally:
-                asyncio.get_running_loop().call_soon(announce_drain)
+                # Once the loop is idle: Python raises a second Ctrl-C even inside asyncio itself.
+                asyncio.get_running_loop().call_later(0.1, announce_drain)
 
     try:
         if sys.argv[1] == "sync":

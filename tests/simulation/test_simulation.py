@@ -19,6 +19,11 @@ def test_the_promises_hold(first):
         assert not broken_promises(play(seed)), f"To replay: python -m tests.simulation {seed}"
 
 
+@pytest.mark.parametrize("seed", [1024, 3602, 14_400, 100_750, 101_127])
+def test_the_promises_hold_in_rare_cases(seed):
+    assert not broken_promises(play(seed))
+
+
 def test_a_seed_replays_exactly():
     def trace(run):
         return re.sub(r"\b[0-9a-f]{16,}\b|/\S+", "", repr((run.logs, run.world.effects)))
