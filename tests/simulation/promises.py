@@ -113,10 +113,11 @@ def nothing_unapproved(run, log, result):
 
 def no_storm(run, log, result):
     owners = 1 + len(run.mishaps)
+    by_a_person = sum(call.error.stage == "user" for call in result.calls if call.error)
     for name in run.world.down:
         tries = sum(it.task_id == result.task_id and it.tool == name for it in run.world.runs)
         side_by_side, probes = 3 if name == "stock" else 1, run.limits.deadline // 60
-        if tries > RETRIES + side_by_side * owners + probes:
+        if tries > RETRIES + side_by_side * owners + probes + by_a_person:
             yield f"{name} is down, and got {tries} requests"
     limits = run.limits
     asked = sum(request.prompt == log[0].prompt for request in run.model.requests)
