@@ -76,14 +76,10 @@ def check_depth(json: str) -> None:
 
 def check_finite(value: T) -> T:
     """Wherever text passes for a number, so does "NaN"."""
-    if not _finite(as_plain(value)):
+    plain = msgspec.to_builtins(value, builtin_types=[Decimal], str_keys=True, enc_hook=_as_fields)
+    if not _finite(plain):
         raise ValueError("Expected a finite number")
     return value
-
-
-def as_plain(value: object) -> Any:
-    """Lists, dicts and scalars, with decimals as they are."""
-    return msgspec.to_builtins(value, builtin_types=[Decimal], str_keys=True, enc_hook=_as_fields)
 
 
 def _as_fields(value: Any) -> Any:

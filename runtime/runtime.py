@@ -31,7 +31,7 @@ from heeler.supervisors.options import check_count, check_seconds, nearest
 from heeler.supervisors.static import Supervisor
 from heeler.task import Task
 from heeler.telling import stored_state
-from heeler.wrapping import OnCancel, Order, WrapOptions, Wrapped
+from heeler.wrapping import OnCancel, Order, WrapOptions, Wrapped, task_of
 
 _DEFAULT_LIMITS = Limits()
 
@@ -302,7 +302,7 @@ def wrap_for(runtime: Callable[[], Runtime], tool: BaseTool, options: WrapOption
         whose = {"key": order.key, "user": order.user, "reuses": earlier and earlier.key}
         record = await runtime()._call(tool, order.args, whose, caps, on_cancel)
         if earlier is not None and record.outcome != "unknown":
-            task = await runtime().task(earlier.call_id.rpartition("-")[0])
+            task = await runtime().task(task_of(earlier))
             with suppress(ValueError):  # a person has been quicker
                 await task.resolve(outcome=record.outcome, note=f"Found by {record.call_id}.")
         return record

@@ -47,13 +47,13 @@ async def tell(
             if not left and isinstance(store, SharedStore):
                 _check_stands(word, await store.leave_word(task_id, word))
             summary, left = await store.summary(task_id), True
-            check_runnable(summary)
-            unowned = unowned + 1 if summary and summary.needs == "adoption" else 0
-            if unowned > _LOOKS_FOR_AN_OWNER or (roster.leaving and unowned):
-                raise Suspended(task_id)
             if summary is None:
                 raise UnknownTask(task_id)
-            await asyncio.sleep(0 if summary and summary.ended_at else POLL)
+            check_runnable(summary)
+            unowned = unowned + 1 if summary.needs == "adoption" else 0
+            if unowned > _LOOKS_FOR_AN_OWNER or (roster.leaving and unowned):
+                raise Suspended(task_id)
+            await asyncio.sleep(0 if summary.ended_at else POLL)
         for event in await read_events(store, task_id, seen):
             state.apply(event)
             seen += 1

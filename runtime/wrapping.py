@@ -110,7 +110,7 @@ class Wrapped:
             return record
         if record.status == "completed" and record.source is None:
             return record.value
-        return (await self._look_up(_task_of(record))).conversation.results[1]
+        return (await self._look_up(task_of(record))).conversation.results[1]
 
     async def _change(self, order: Order, memory: Memory, digest: str) -> CallRecord | str:
         await self._refresh(memory)
@@ -151,7 +151,7 @@ class Wrapped:
         """Take in what a person has resolved since."""
         for digest, record in list(memory.unsettled.items()):
             try:
-                result = (await self._look_up(_task_of(record))).result("")
+                result = (await self._look_up(task_of(record))).result("")
             except UnknownTask:
                 result = None
             if result is not None and result.calls[0].outcome == "done":
@@ -160,7 +160,7 @@ class Wrapped:
                 memory.unsettled.pop(digest, None)
 
 
-def _task_of(record: CallRecord) -> str:
+def task_of(record: CallRecord) -> str:
     return record.call_id.rpartition("-")[0]
 
 
