@@ -271,6 +271,15 @@ async def test_an_owner_that_has_lost_its_lease_can_write_nothing_more(path):
     assert (len(order), kinds(events).count("task_ended")) == (1, 1)
 
 
+async def test_a_runtime_whose_lease_has_run_out_starts_no_effect(path):
+    acts = Acts()
+    async with Runtime(store=path, lease=999) as runtime:
+        await runtime.tree.remove_child("steward")
+        runtime._roster.facilities.lease.expires_at = 0  # as on waking from a freeze
+        call = await runtime.call(acts.tool("write", retries=0))
+    assert (call.error.code, call.outcome, len(acts)) == ("lease_lost", "none", 0)
+
+
 async def test_a_damaged_log_is_reported_and_holds_up_no_other_task(path, caplog):
     order = Acts(HANG, HANG)
     agent = scripted([Call("order"), echo], [order.tool("keyed", timeout=PATIENCE)])
