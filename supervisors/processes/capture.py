@@ -27,9 +27,9 @@ class Capture:
 
     def take(self) -> str:
         """The text so far. What comes next starts a new one."""
+        self._read()  # word that it is done can overtake what it printed
         if not self._head:
             return ""
-        self._read()
         text = self.text()
         self._head.clear()
         self._tail.clear()
