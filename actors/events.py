@@ -48,6 +48,8 @@ class TaskSubmitted(Event, frozen=True, omit_defaults=True, tag="task_submitted"
     """The task at the top, which may yet want this one undone."""
     reuses: str | None = None
     """For a single call: the key of an earlier one, whose outcome is unknown, that it repeats."""
+    trace: str | None = None
+    """The W3C `traceparent` of its caller."""
 
 
 class TurnBegan(Event, frozen=True, tag="turn_began"):

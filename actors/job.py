@@ -308,6 +308,8 @@ class Job:
         # Cycles that would wait for the collector.
         self.log.on_superseded = self.premises = self.on_cancel_call = self.on_shift = None
         wake(self.quiet)
+        if self.log.audience is not None:
+            self.log.audience.close()
         self.facilities.on_release(self)
         self._wake()
 

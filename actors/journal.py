@@ -3,9 +3,11 @@
 import asyncio
 import logging
 import os
+from collections.abc import Sequence
 from itertools import islice
 
 from heeler.actors.errors import JournalError
+from heeler.actors.observers import Observer
 from heeler.actors.secrets import Secrets
 from heeler.actors.store import InstantStore, Store
 from heeler.actors.task_log import TaskLog
@@ -25,7 +27,10 @@ _LOGS_PER_COMMIT = 500
 class Journal:
     """The logs that have events to store. It outlives the writer, so a crash loses none."""
 
-    def __init__(self, store: Store, secrets: Secrets | None) -> None:
+    def __init__(
+        self, store: Store, secrets: Secrets | None, observers: Sequence[Observer] = ()
+    ) -> None:
+        self.observers = observers
         self.store = store
         self.secrets = secrets
         self.encode = to_json if secrets is None else secrets.to_json_without

@@ -8,6 +8,7 @@ from msgspec.structs import force_setattr
 
 from heeler.actors.errors import JournalError, Superseded
 from heeler.actors.events import Event, TaskEnded, TaskSubmitted
+from heeler.actors.observers import Audience
 from heeler.actors.store import Entry, Heading, Needs
 from heeler.supervisors.timing import wake
 
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 _BYTES_PER_ENTRY = 64 * 2**20
 
 
-def heading_of(submitted: TaskSubmitted, at: float) -> Heading:
+def _heading_of(submitted: TaskSubmitted, at: float) -> Heading:
     prompt = submitted.prompt[:200]
     return Heading(
         submitted.agent,
@@ -46,6 +47,7 @@ class TaskLog:
         "_now",
         "_status",
         "_waiters",
+        "audience",
         "ended",
         "loop",
         "needs",
@@ -57,7 +59,7 @@ class TaskLog:
         "version",
     )
 
-    def __init__(self, journal: "Journal", task_id: str, heading: Heading) -> None:
+    def __init__(self, journal: "Journal", task_id: str, submitted: TaskSubmitted) -> None:
         self.task_id = task_id
         self.loop = journal.loop
         self.version = self._claimed_at = 1
@@ -72,7 +74,9 @@ class TaskLog:
         self._claiming = True
         self._listeners: set[asyncio.Future[None]] | None = None
         self._journal = journal
-        self._heading = heading
+        self._heading = _heading_of(submitted, submitted.at or journal.now())
+        observers = journal.observers
+        self.audience = Audience(observers, task_id, submitted) if observers else None
         self._lines: list[bytes] = []
         self._waiters: list[tuple[int, asyncio.Future[None]]] = []
         self.ended: TaskEnded | None = None
@@ -88,7 +92,7 @@ class TaskLog:
         """The first commit claims the task, or fails with `Superseded` if another was quicker."""
         submitted, last = stored[0], stored[-1]
         assert isinstance(submitted, TaskSubmitted)
-        log = cls(journal, task_id, heading_of(submitted, submitted.at))
+        log = cls(journal, task_id, submitted)
         log.seq = log.stored = last.seq
         log.version = log._claimed_at = last.version + 1
         log.ended = next((event for event in stored if isinstance(event, TaskEnded)), None)
@@ -104,9 +108,11 @@ class TaskLog:
         except BaseException:
             self.seq -= 1
             raise
+        if self.audience is not None:
+            self.audience.unseen.append(event)
         if self._listeners:
             self._journal.store_now(self)
-        elif self._lingers and len(self._lines) == 1:
+        elif (self._lingers or self.audience) and len(self._lines) == 1:
             self._journal.store_soon(self)
 
     def restate(self, status: str) -> None:
@@ -174,6 +180,8 @@ class TaskLog:
     def _confirm(self, seq: int) -> None:
         del self._lines[: seq - self.stored]
         self.stored, self._claiming = seq, False
+        if self.audience is not None:
+            self.audience.show_up_to(seq)
         if self._listeners:
             self.wake_listeners()
         while self._waiters and self._waiters[0][0] <= seq:

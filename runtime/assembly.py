@@ -31,7 +31,7 @@ async def assemble(plan: "Runtime", stack: AsyncExitStack) -> tuple[Tree, Roster
         stack.callback(logger.removeFilter, secrets)
     store = await open_store(plan.store)
     stack.push_async_callback(store.aclose)
-    journal = Journal(store, secrets)
+    journal = Journal(store, secrets, plan.observers)
     lease = Lease(store, journal, plan.lease) if isinstance(store, SharedStore) else None
     if lease is not None:
         stack.push_async_callback(lease.give_up)

@@ -1,5 +1,6 @@
 """Checks what is submitted, and finds the task that a submission key stands for."""
 
+import re
 from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any, cast
@@ -27,6 +28,7 @@ MAX_INPUT = 16 * 2**20
 """Characters in a prompt and its history, or in the arguments of a `call`."""
 MAX_KEY = 1_000
 MAX_DATA = 2**20
+TRACEPARENT = re.compile("00-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
 
 _NO_SECRETS = "{} kept in the journal, and cannot hold a secret. Give it to tools through deps."
 
@@ -66,6 +68,7 @@ def task_submission(
         undo_on=cast("tuple[Status, ...]", agent.undo_on),
         parent=parent.id if parent else None,
         root=(parent.state.submitted.root or parent.id) if parent else None,
+        trace=_trace(roster, options) if options or roster.journal.observers else None,
     )
     return (
         submitted if roster.journal.secrets is None else _hidden(submitted, roster.journal.secrets)
@@ -97,8 +100,17 @@ def call_submission(
         is_call=True,
         data=_storable(options.get("data")),
         reuses=options.get("reuses"),
+        trace=_trace(roster, options),
     )
     return submitted if secrets is None else _hidden(submitted, secrets)
+
+
+def _trace(roster: Roster, options: Mapping[str, Any]) -> str | None:
+    if (given := options.get("trace")) is None:
+        return next(filter(None, (it.trace_of_caller() for it in roster.journal.observers)), None)
+    if not isinstance(given, str) or not TRACEPARENT.fullmatch(given):
+        raise ValueError(f"trace must be a W3C traceparent; got {given!r}.")
+    return given
 
 
 def _check_objects_survive(tool: BaseTool, args: Mapping[str, Any], json: str) -> None:

@@ -44,6 +44,9 @@ async def resolve(
         except Superseded:  # someone else has just resolved something
             if not races_left:
                 raise
+        finally:
+            if log.audience is not None:
+                log.audience.close()
 
 
 def check_note(note: object, name: str = "note") -> None:

@@ -18,7 +18,7 @@ from heeler.actors.planner import Planner
 from heeler.actors.records import Result
 from heeler.actors.station import Station
 from heeler.actors.stops import SHUTDOWN, SUSPENDED
-from heeler.actors.task_log import TaskLog, heading_of
+from heeler.actors.task_log import TaskLog
 from heeler.actors.task_state import TaskState
 from heeler.supervisors.address import Address
 from heeler.supervisors.errors import Overloaded
@@ -63,9 +63,11 @@ class Roster:
         """Take in a new task. Nothing is logged unless `start` succeeds."""
         if len(self.jobs) >= self._max_tasks:
             raise Overloaded(f"This runtime is at its limit of {self._max_tasks:,} tasks.")
-        log = TaskLog(self.journal, new_task_id(), heading_of(submitted, self.journal.now()))
+        log = TaskLog(self.journal, new_task_id(), submitted)
         job = Job(log, TaskState(submitted), limits, stations, self.facilities)
         if start is not None and not start(job):
+            if log.audience is not None:
+                log.audience.close()
             raise Overloaded("The planners' supervisor is restarting. Try again.")
         log.add(submitted)
         self.jobs[job.id] = job

@@ -14,6 +14,7 @@ from heeler.actors.errors import Superseded, UnknownTask
 from heeler.actors.events import TaskSubmitted
 from heeler.actors.job import Job
 from heeler.actors.limits import Limits
+from heeler.actors.observers import Observer
 from heeler.actors.records import CallRecord, Result
 from heeler.actors.single_call import SingleCall
 from heeler.actors.station import Station
@@ -45,6 +46,7 @@ class RuntimeOptions(TypedDict, total=False):
     max_tasks: int
     lease: float
     retain: float | None
+    observers: Iterable[Observer]
 
 
 class SingleCallOptions(TypedDict, total=False):
@@ -55,6 +57,8 @@ class SingleCallOptions(TypedDict, total=False):
     """JSON data for `task_deps`, `allow` and `ctx.data`. The model does not see it."""
     limits: Limits | None
     """Changes only the limits that it names."""
+    trace: str | None
+    """A W3C `traceparent`, for a caller whose span is not the current one."""
 
 
 class TaskOptions(SingleCallOptions, total=False):
@@ -77,6 +81,7 @@ class Runtime:
         max_tasks: Unfinished tasks, past which a submission raises `Overloaded`.
         lease: Seconds of silence after which other runtimes take this one's tasks and locks.
         retain: Seconds for which a settled task is kept after its end; for ever by default.
+        observers: Are shown every stored event, such as those of `heeler.telemetry`.
     """
 
     def __init__(
@@ -91,6 +96,7 @@ class Runtime:
         max_tasks: int = 100_000,
         lease: float = 15.0,
         retain: float | None = None,
+        observers: Iterable[Observer] = (),
     ) -> None:
         if sys.platform == "win32":
             raise RuntimeError(
@@ -105,6 +111,9 @@ class Runtime:
             raise TypeError("task_deps must be a function that takes (user, data).")
         self.task_deps: Final = task_deps
         self.secrets: Final = check_secrets(secrets)
+        self.observers: Final = tuple(observers)
+        if not all(isinstance(observer, Observer) for observer in self.observers):
+            raise TypeError("observers must be a list of heeler.telemetry.Observer objects.")
         self.store: Final = store
         self.deps: Final = deps
         self.drain: Final = drain

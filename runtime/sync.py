@@ -34,7 +34,7 @@ class SyncRuntime:
 
     def __init__(self, agents: Iterable[Agent] = (), **options: Unpack[RuntimeOptions]) -> None:
         checked = Runtime(agents, **options)
-        options["secrets"] = checked.secrets
+        options["secrets"], options["observers"] = checked.secrets, checked.observers
         self._build = partial(Runtime, checked.agents.values(), **options)
         self._lock = threading.Lock()
         self._host: LoopThread | None = None
