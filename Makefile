@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 
 # A strict editable install links each file, so a new file needs a new install.
-SOURCES := $(shell find runtime actors supervisors -name '*.py' | sort | cksum | cut -d' ' -f1)
+SOURCES := $(shell find runtime actors supervisors -type f -not -name '*.pyc' | sort | cksum | cut -d' ' -f1)
 INSTALL := $(BIN)/uv pip install -q --python $(BIN)/python --config-settings editable_mode=strict
 INSTALLED := $(VENV)/installed-$(SOURCES)
 

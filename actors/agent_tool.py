@@ -7,8 +7,9 @@ asks what became of the child, and the undo takes the child's effects back.
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from heeler.actors.context import Context
+from heeler.actors.limits import Limits
 from heeler.actors.records import CallRecord
-from heeler.actors.tool import CallOptions, Effect, Tool
+from heeler.actors.tool import CallOptions, Effect, Tool, ToolLimits
 
 if TYPE_CHECKING:
     from heeler.actors.agent import Agent
@@ -34,6 +35,7 @@ class AgentTool(Tool[..., Any]):
 
     def __init__(self, agent: "Agent", name: str, options: CallOptions) -> None:
         self.agent = agent
+        self._has_own_timeout = "timeout" in options
         self.depth: int = 1 + max((child.depth for child in agent.children), default=0)
         if self.depth > MAX_DEPTH:
             raise ValueError(f"Agent {agent.name!r} would be nested more than {MAX_DEPTH} deep.")
@@ -43,13 +45,17 @@ class AgentTool(Tool[..., Any]):
         effect: Effect = "read" if only_reads else "keyed"
         usual: CallOptions = {
             "description": f"Hand a task to the agent {agent.name}, and get its answer.",
-            "timeout": 2 * agent.limits.deadline,  # its own deadline is the one that binds
+            **cast(CallOptions, self.limits_under(agent.limits)),
             "retries": 3,  # only the runtime's own troubles are faults
             "breaker": None,
         }
         if not only_reads:
             usual |= {"check": self._check, "undo": self._undo}
         super().__init__(self._run, name, effect, None, None, usual | options)
+
+    def limits_under(self, agents: Limits) -> ToolLimits:
+        """The agent's own deadline is the one that binds."""
+        return {} if self._has_own_timeout else {"timeout": 2 * agents.deadline}
 
     async def _run(self, ctx: Context, task: str) -> object:
         """

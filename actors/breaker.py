@@ -4,9 +4,12 @@ import asyncio
 from collections import deque
 from dataclasses import dataclass
 from math import inf
+from typing import Literal
 
 from heeler.supervisors.options import check_count, check_seconds
 from heeler.supervisors.timing import Clock
+
+BreakerState = Literal["closed", "open", "recovering", "off"]
 
 _HEALED_AFTER = 32
 """Answers since the probe. Each lets one more request run at once, until there is no limit."""
@@ -53,6 +56,20 @@ class Circuit:
         self._until = -inf
         self._answers = self._out = 0
         self._changed = asyncio.Event()
+
+    def follow(self, rule: Breaker | None) -> None:
+        """Go by another rule from here on. An open breaker stays so, unless there is no rule."""
+        self._rule, self._faults = rule, deque(self._faults, maxlen=rule.faults if rule else 0)
+        if rule is None and not self.closed:
+            self._until, self.calm = -inf, True
+            self._begin_phase(closed=True)
+            self._changed.set()
+            self._changed.clear()
+
+    def state(self, now: float) -> BreakerState:
+        if self.closed:
+            return "closed" if self._rule else "off"
+        return "open" if self.open_for(now) else "recovering"
 
     def open_for(self, now: float) -> float:
         """Seconds until any request may go."""

@@ -11,7 +11,6 @@ from heeler.supervisors.processes.commands import PathLike, check_argv, check_us
 
 # "{name}" is an argument. "{{name}}" is a literal "{name}", and a shell's "${name}" is left alone.
 _SLOT = re.compile(r"\{(\{[A-Za-z_]\w*\})\}|(?<!\$)\{([A-Za-z_]\w*)\}", re.ASCII)
-_MAX_AT_ONCE = 64
 _SCRIPT_FLAGS = {
     re.compile(r"(ba|da|z|k|a|fi)?sh|python[\d.]*"): re.compile(r"-[a-zA-Z]*c[a-zA-Z]*|--command"),
     re.compile(r"perl|ruby|node"): re.compile(r"-[a-zA-Z]*[eE]|--eval|-p"),
@@ -20,6 +19,8 @@ _SCRIPT_FLAGS = {
 
 
 class Command(BaseTool):
+    usual_concurrency = 64
+
     def __init__(
         self,
         name: str,
@@ -36,7 +37,6 @@ class Command(BaseTool):
         check_usage(memory, cpu)
         self.memory = memory
         self.cpu = cpu
-        self.concurrency = self.concurrency or _MAX_AT_ONCE
         self.template = [os.fspath(part) for part in argv]
         self.cwd = cwd
         self.env = dict(env or {})

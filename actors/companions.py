@@ -6,7 +6,7 @@ Each is made a tool itself, so it is timed, killed, retried and logged by the sa
 import inspect
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from msgspec.structs import replace
 
@@ -15,7 +15,16 @@ from heeler.actors.errors import Reject, Retry
 from heeler.actors.host_state import reliance_on_host
 from heeler.actors.records import CallRecord
 from heeler.actors.signature import Signature
-from heeler.actors.tool import BaseTool, CallOptions, Isolation, Role, Tool, is_async, takes
+from heeler.actors.tool import (
+    BaseTool,
+    CallOptions,
+    Isolation,
+    Role,
+    Tool,
+    ToolLimits,
+    is_async,
+    takes,
+)
 from heeler.actors.values import to_json
 from heeler.supervisors.origins import package_of
 
@@ -31,15 +40,8 @@ def companion_of(tool: BaseTool, role: Role, function: Any) -> Tool[..., Any]:
                 f"The {role} of tool {tool.name!r} {reliance}, but runs in another process like "
                 "its tool, where it would change only a copy. Make it `async def`."
             )
-    options: CallOptions = {
-        "kind": tool.kind,
-        "timeout": tool.timeout,
-        "retries": tool.retries if role in ("undo", "check") else 0,
-        "faults": tool.faults,
-        "breaker": None,  # each has a cap of its own, and an undo is owed its tries
-    }
-    if tool.concurrency:
-        options["concurrency"] = tool.concurrency
+    options: CallOptions = {"kind": tool.kind, "faults": tool.faults}
+    options.update(cast(CallOptions, limits_of_companion(tool, role)))
     adapter = _Adapter(function, role, count, tool.signature, _blank_result(tool))
     made = Tool(
         adapter.run_async if asynchronous else adapter.run,
@@ -49,11 +51,21 @@ def companion_of(tool: BaseTool, role: Role, function: Any) -> Tool[..., Any]:
         tool.pool if isolation == "process" else None,
         options,
     )
-    made.name = f"{tool.name}.{role}"
+    made.name, made.is_companion = f"{tool.name}.{role}", True
     made.__module__ = getattr(function, "__module__", None) or __name__
     made.package = package_of(made.__module__)
-    made.connect_timeout, made.read_timeout = tool.connect_timeout, tool.read_timeout
     return made
+
+
+def limits_of_companion(tool: BaseTool, role: Role) -> ToolLimits:
+    return {
+        "timeout": tool.timeout,
+        "connect_timeout": tool.connect_timeout,
+        "read_timeout": tool.read_timeout,
+        "concurrency": tool.concurrency,
+        "retries": tool.retries if role in ("undo", "check") else 0,
+        "breaker": None,  # each has a cap of its own, and an undo is owed its tries
+    }
 
 
 def check_fallback(tool: BaseTool, fallback: object) -> None:

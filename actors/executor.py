@@ -4,10 +4,9 @@ import asyncio
 
 import msgspec
 
-from heeler.actors.breaker import Circuit
-from heeler.actors.tool import BaseTool
 from heeler.actors.tries import Invoke, Runner, Site, Try
 from heeler.actors.verdict import Failure
+from heeler.actors.workplace import Workplace
 from heeler.supervisors.actor import Actor
 from heeler.supervisors.address import Address
 
@@ -23,30 +22,17 @@ class Abort(msgspec.Struct, frozen=True):
 class Executor(Actor):
     """Starts each try in a scope of its own, and never waits for one."""
 
-    def __init__(
-        self,
-        tool: BaseTool,
-        runner: Runner,
-        keeper: Address,
-        slots: asyncio.Semaphore | None,
-        circuit: Circuit,
-        running: dict[str, Try],
-    ) -> None:
-        """`slots` and `circuit` outlast this instance. `running` is kept up to date, for the
-        watchdog to read while the loop is blocked."""
-        self._tool = tool
+    def __init__(self, workplace: Workplace, runner: Runner, keeper: Address) -> None:
+        self._workplace = workplace
         self._runner = runner
         self._keeper = keeper
-        self._slots = slots
-        self._circuit = circuit
-        self._running = running
+        self._running = workplace.running
 
     async def on_start(self) -> None:
         self._site = Site(
-            self._tool,
+            self._workplace,
             self._runner,
-            self._slots,
-            self._circuit,
+            self._workplace.circuit,
             self._keeper,
             self.scope,
             self.timers,
@@ -66,7 +52,7 @@ class Executor(Actor):
         await self._stop_all(Failure("cancelled", "runtime", "The runtime is shutting down."))
 
     async def on_failure(self, error: BaseException) -> None:
-        message = f"The executor of {self._tool.name} crashed."
+        message = f"The executor of {self._workplace.tool.name} crashed."
         await self._stop_all(Failure("crashed", "executor", message, fault=True))
 
     async def _stop_all(self, why: Failure) -> None:

@@ -34,7 +34,7 @@ async def run_command(tool: Command, this: Try) -> Value | Failure:
             cpu=tool.cpu,
         )
         # Each stream keeps its own head and tail, and both still fit in what the model is shown.
-        process = await keeper.launch(without_secrets(this, launch), keep=tool.max_output // 5)
+        process = await keeper.launch(without_secrets(this, launch), keep=this.tool.max_output // 5)
     except (OSError, Overloaded) as error:
         return Failure("start_failed", "process", str(error), fault=True, harmless=True)
     this.scope.hold(process)

@@ -48,7 +48,8 @@ class Journal:
         self._lingering: dict[TaskLog, None] = {}
         self._timer: asyncio.TimerHandle | None = None
         self._writer_called = False
-        self._failing = False
+        self.failed_at: float | None = None
+        """When a commit was last refused, unless one has been made since."""
 
     def store_soon(self, log: TaskLog, delay: float = _LINGER) -> None:
         self._lingering[log] = None
@@ -106,16 +107,16 @@ class Journal:
         try:
             refused = await self.store.append(entries) if entries else ()
         except JournalError as error:
-            if not self._failing:
+            if self.failed_at is None:
                 logger.error("The journal cannot be written: %s", error)
-            self._failing = True
+            self.failed_at = self.now()
             for log in logs:
                 del self._due[log]
                 log._fail(error)
                 if log.refusal is None:
                     self.store_soon(log, _RETRY_AFTER)
             return
-        self._failing = False
+        self.failed_at = None
         for log in logs:
             del self._due[log]
             self._lingering.pop(log, None)

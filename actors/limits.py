@@ -62,4 +62,6 @@ class Limits:
         return asdict(self)
 
     def changed_by(self, other: "Limits") -> "Limits":
+        if not isinstance(other, Limits):
+            raise TypeError(f"limits must be a heeler.Limits; got {other!r}.")
         return replace(self, **vars(other)["_named"])

@@ -6,11 +6,14 @@ from heeler.actors.breaker import Circuit
 from heeler.actors.budget import Pace
 from heeler.actors.shelf import Shelf
 from heeler.actors.tool import BaseTool, Role
+from heeler.actors.workplace import Workplace
 from heeler.supervisors.address import Address
 
 
 class Station(msgspec.Struct, eq=False):
     tool: BaseTool
+    """With its present limits."""
+    workplace: Workplace
     executor: Address
     pace: Pace
     circuit: Circuit
@@ -27,6 +30,13 @@ class Station(msgspec.Struct, eq=False):
         """Whether a call could get anything but a refusal."""
         tool = self.tool
         return not self.withdrawn or bool(self.fallback or tool.stale_for or tool.default)
+
+    def follow(self, tool: BaseTool) -> None:
+        """Take on the limits of a copy of its tool."""
+        self.tool = tool
+        self.workplace.follow(tool)
+        for role, companion in self.companions.items():
+            companion.follow(tool.companions[role])
 
     def find(self, name: str) -> "Station | None":
         """Among this and its fallbacks."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import Literal, Protocol, runtime_checkable
+from typing import Literal, Protocol, TypedDict, Unpack, runtime_checkable
 
 import msgspec
 
@@ -11,6 +11,7 @@ from heeler.actors.events import Event, decode_events
 from heeler.actors.words import Word
 
 MAX_TURNS = 1_000
+UNFINISHED = ("running", "awaiting_approval")
 
 Needs = Literal["owner", "adoption", "person", "nothing"]
 """What a task waits for: its owner to go on, any runtime to take it, a person, or nothing."""
@@ -62,6 +63,17 @@ class TaskSummary(msgspec.Struct, frozen=True):
     needs: Needs
 
 
+class Selection(TypedDict, total=False):
+    """Which tasks to list."""
+
+    before: str | None
+    """The id of the last task of the page before."""
+    unsettled: bool
+    """Only those that run, or wait for something."""
+    status: str | None
+    needs: Needs | None
+
+
 class Owner(msgspec.Struct, frozen=True):
     """A runtime, and the one lease under which it holds all its tasks and locks."""
 
@@ -96,10 +108,8 @@ class Store(Protocol):
 
     async def summary(self, task_id: str) -> TaskSummary | None: ...
 
-    async def summaries(
-        self, limit: int, *, before: str | None = None, unsettled: bool = False
-    ) -> list[TaskSummary]:
-        """Newest first. `before` is a task's id; `unsettled` leaves out those that need nothing."""
+    async def summaries(self, limit: int, **only: Unpack[Selection]) -> list[TaskSummary]:
+        """Newest first."""
 
     async def find(self, agent: str, user: str | None, key: str) -> str | None:
         """The task that was submitted with this key."""
@@ -115,6 +125,9 @@ class Store(Protocol):
         """Take a lock unless another owner has it. Returns a token above all earlier ones."""
 
     async def unlock(self, name: str, owner: str) -> None: ...
+
+    async def probe(self) -> None:
+        """Return once a write could be made. It changes nothing."""
 
     def paused(self) -> AbstractAsyncContextManager[None]:
         """Within this, the store holds nothing that a fork must not inherit, and callers wait."""
@@ -138,6 +151,9 @@ class SharedStore(Store, Protocol):
         """Store a lease. False if the owner had none, and so has no tasks or locks."""
 
     async def owners(self) -> list[Owner]: ...
+
+    async def holdings(self) -> dict[str, int]:
+        """How many tasks each owner has."""
 
     async def dismiss(self, owner: Owner, *, unless_renewed: bool) -> None:
         """End a lease, which frees its locks and puts its tasks up for adoption."""

@@ -12,6 +12,7 @@ from typing import (
     Generic,
     Literal,
     ParamSpec,
+    Self,
     TypedDict,
     TypeVar,
     Unpack,
@@ -49,6 +50,7 @@ ONLY_FOR = {
     "fallback": ("read", "keyed", "write"),
 }
 _MAX_THREADS = 64
+_MOST_AT_ONCE = 1_000_000
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")  # what providers accept
 
 
@@ -78,22 +80,27 @@ class Pool:
         check_count("max_calls", self.max_calls)
 
 
-class CallOptions(TypedDict, total=False):
+class ToolLimits(TypedDict, total=False):
+    """The options that can change while a runtime runs."""
+
+    timeout: float
+    retries: int
+    concurrency: int | None
+    max_output: int
+    connect_timeout: float
+    read_timeout: float | None
+    settle: float
+    breaker: Breaker | None
+
+
+class CallOptions(ToolLimits, total=False):
     """The options that functions and commands share."""
 
     description: str
     kind: Kind
-    timeout: float
-    retries: int
-    concurrency: int
-    max_output: int
-    connect_timeout: float
-    read_timeout: float
     faults: OwnFaults
-    breaker: Breaker | None
     undo: Callable[[Any, Any], object]
     check: Callable[[Any, Any], object]
-    settle: float
     fallback: "BaseTool"
     stale_for: float
     cache_for: float
@@ -119,8 +126,10 @@ class BaseTool:
     runner: "Runner | None" = None
     """For a tool that is neither a function nor a command."""
     intercept: "Callable[[Runner], Runner] | None" = None
+    is_companion = False
     checks_are_final = False
     """Its check knows at once that nothing can land later."""
+    usual_concurrency: int | None = None
 
     def __init__(self, name: str, effect: Effect, usual_kind: Kind, options: CallOptions) -> None:
         if not isinstance(name, str) or not _NAME.fullmatch(name):
@@ -137,20 +146,8 @@ class BaseTool:
         self.kind = options.get("kind", usual_kind)
         check_choice("kind", self.kind, get_args(Kind))
         self.description = options.get("description")
-        self.timeout = options.get("timeout", 30.0)
-        connect, read, retries = _BY_KIND[self.kind]
-        self.connect_timeout = options.get("connect_timeout", connect)
-        self.read_timeout = options.get("read_timeout", None if "timeout" in options else read)
-        self.retries = options.get("retries", retries)
-        self.concurrency = options.get("concurrency")
-        self.max_output = options.get("max_output", 20_000)
-        check_seconds("timeout", self.timeout)
-        check_count("retries", self.retries, least=0)
-        check_count("concurrency", self.concurrency, optional=True)
-        check_count("max_output", self.max_output, least=100)
+        self._read_limits(options)
         self.faults = options.get("faults", ())
-        self.breaker = options.get("breaker", Breaker())
-        self.settle = options.get("settle", max(self.timeout, _LEAST_SETTLE))
         self.fallback = options.get("fallback")
         self.stale_for = options.get("stale_for")
         self.cache_for = options.get("cache_for")
@@ -181,6 +178,40 @@ class BaseTool:
         """Tells tools of one name apart, from one process to the next."""
         return f"{self.__module__}:{getattr(self, '__qualname__', self.name)}"
 
+    def with_limits(self, limits: ToolLimits) -> Self:
+        """A copy, as if it had been declared with these. Its companions follow."""
+        from heeler.actors.companions import limits_of_companion
+
+        copy = object.__new__(type(self))
+        vars(copy).update(vars(self))
+        copy._read_limits(self._limits | limits)
+        copy.companions = {
+            role: companion.with_limits(limits_of_companion(copy, role))
+            for role, companion in self.companions.items()
+        }
+        return copy
+
+    def _read_limits(self, limits: ToolLimits) -> None:
+        self._limits = limits
+        connect, read, retries = _BY_KIND[self.kind]
+        self.timeout = limits.get("timeout", 30.0)
+        check_seconds("timeout", self.timeout)
+        self.connect_timeout = limits.get("connect_timeout", connect)
+        self.read_timeout = limits.get("read_timeout", None if "timeout" in limits else read)
+        self.retries = limits.get("retries", retries)
+        check_count("concurrency", limits.get("concurrency"), most=_MOST_AT_ONCE, optional=True)
+        self.concurrency = limits.get("concurrency") or self.usual_concurrency
+        self.max_output = limits.get("max_output", 20_000)
+        self.settle = limits.get("settle", max(self.timeout, _LEAST_SETTLE))
+        self.breaker = limits.get("breaker", Breaker())
+        check_seconds("connect_timeout", self.connect_timeout, optional=True)
+        check_seconds("read_timeout", self.read_timeout, optional=True)
+        check_count("retries", self.retries, least=0)
+        check_count("max_output", self.max_output, least=100)
+        check_seconds("settle", self.settle, zero=True)
+        if not isinstance(self.breaker, Breaker | None):
+            raise TypeError(f"breaker must be a heeler.Breaker or None; got {self.breaker!r}.")
+
     def _check_options(self, options: CallOptions) -> None:
         for option, effects in ONLY_FOR.items():
             if options.get(option) is not None and self.effect not in effects:
@@ -188,12 +219,9 @@ class BaseTool:
                     f"Tool {self.name!r}: {option}= is for tools whose effect is "
                     f"{' or '.join(map(repr, effects))}, not {self.effect!r}."
                 )
-        for option in ("connect_timeout", "read_timeout", "stale_for", "cache_for"):
+        for option in ("stale_for", "cache_for"):
             check_seconds(option, getattr(self, option), optional=True)
-        check_seconds("settle", self.settle, zero=True)
         check_seconds("health_every", self.health_every)
-        if not isinstance(self.breaker, Breaker | None):
-            raise TypeError(f"breaker must be a heeler.Breaker or None; got {self.breaker!r}.")
         if not (self.allow is None or takes(self.allow, 1)):
             raise TypeError(f"Tool {self.name!r}: allow must be a function that takes (ctx).")
         if not (isinstance(self.approval, bool) or takes(self.approval, 2)):
@@ -243,14 +271,13 @@ class Tool(BaseTool, Generic[P, R]):
         self.function = function
         self.is_async = is_async(function)
         name = name or getattr(function, "__name__", "")
+        self.usual_concurrency = _MAX_THREADS if isolation == "thread" else None
         super().__init__(name, effect, "external" if self.is_async else "local", options)
         self.package = package_of(getattr(function, "__module__", None))
         self.pool = pool
         self.isolation_is_default = isolation is None and pool is None
         self.isolation = isolation or ("loop" if self.is_async and not pool else "process")
         check_choice("isolation", self.isolation, get_args(Isolation))
-        if self.isolation == "thread" and self.concurrency is None:
-            self.concurrency = _MAX_THREADS
         try:
             self.signature = Signature.of(function)
             self._check_placement()
@@ -328,6 +355,14 @@ def tool(
         approval: True, or `(ctx, args)`. Whether a person has to approve the call first.
     """
     return lambda function: Tool(function, name, effect, isolation, pool, options)
+
+
+def check_limits(name: str, limits: ToolLimits) -> None:
+    """Without the tool, which an MCP server may be yet to list."""
+    known = ToolLimits.__annotations__
+    for limit in limits.keys() - known.keys():
+        raise TypeError(f"Tool {name!r} has no limit {limit!r}.{nearest(limit, known)}")
+    BaseTool(name, "write", "local", {})._read_limits(limits)
 
 
 def takes(function: Any, count: int) -> bool:

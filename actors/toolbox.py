@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any, cast
 
 from heeler.actors.agent import check_tool
-from heeler.actors.breaker import Circuit
 from heeler.actors.budget import Pace
 from heeler.actors.command import Command
 from heeler.actors.executor import Executor
@@ -21,6 +20,7 @@ from heeler.actors.station import Station
 from heeler.actors.tool import BaseTool, Pool, Tool
 from heeler.actors.tool_pool import ToolPool
 from heeler.actors.tries import Runner, Try
+from heeler.actors.workplace import Workplace
 from heeler.supervisors.address import Address
 from heeler.supervisors.child import Child
 from heeler.supervisors.errors import ActorDeadError, Overloaded, StartFailed
@@ -44,6 +44,8 @@ class Toolbox:
     def __init__(self, open_http: Callable[[], Any]) -> None:
         self._open_http = open_http
         self._stations: dict[BaseTool, asyncio.Future[Station]] = {}
+        self._declared: dict[Station, BaseTool] = {}
+        self._tuned: Callable[[BaseTool], BaseTool] = lambda tool: tool
         self._children: dict[str, Child] = {}
         self._pools: dict[Pool, ToolPool] = {}
         self._pool_turns: defaultdict[Pool, asyncio.Lock] = defaultdict(asyncio.Lock)
@@ -55,6 +57,17 @@ class Toolbox:
     def supervisor(self, **options: Any) -> Supervisor:
         """A supervisor of the executors, with all that have been added so far."""
         return Supervisor(self._children.values(), **options)
+
+    @property
+    def stations(self) -> list[Station]:
+        """Those that are ready, without their companions'."""
+        return list(self._declared)
+
+    def tune(self, tuned: Callable[[BaseTool], BaseTool]) -> None:
+        """Give the tools other limits, and those that come later too."""
+        self._tuned = tuned
+        for station, tool in self._declared.items():
+            station.follow(tuned(tool))
 
     def station(self, tool: BaseTool) -> asyncio.Future[Station]:
         """Done once the tool can run. Fails with `WorkerError` if a worker cannot load it."""
@@ -97,18 +110,10 @@ class Toolbox:
             raise
         # Two agents may each have a tool of one name.
         name = f"{tool.name}#{len(self._children)}" if tool.name in self._children else tool.name
-        slots = asyncio.Semaphore(tool.concurrency) if tool.concurrency else None
-        circuit = Circuit(tool.breaker)
-        self._running.append({})
-        executor = partial(
-            Executor,
-            tool,
-            tool.intercept(self._runner(tool)) if tool.intercept else self._runner(tool),
-            self.root["keeper"],
-            slots,
-            circuit,
-            self._running[-1],
-        )
+        workplace, runner = Workplace(tool), self._runner(tool)
+        self._running.append(workplace.running)
+        runner = tool.intercept(runner) if tool.intercept else runner
+        executor = partial(Executor, workplace, runner, self.root["keeper"])
         self._children[name] = Child(name, executor, shutdown=10.0, mailbox=_MAILBOX)
         while True:
             try:
@@ -121,7 +126,12 @@ class Toolbox:
                 await asyncio.sleep(0.005)  # the supervisor is restarting, and will have this child
         keep_for = max(tool.stale_for or 0, tool.cache_for or 0)
         shelf = Shelf(keep_for) if keep_for else None
-        station = Station(tool, address, Pace(), circuit, shelf, fallback, companions, set())
+        station = Station(
+            tool, workplace, address, Pace(), workplace.circuit, shelf, fallback, companions, set()
+        )
+        if not tool.is_companion:
+            self._declared[station] = tool
+            station.follow(self._tuned(tool))
         names = {each.name for each in tool.chain}
         for member in filter(None, map(station.find, names)):
             member.kin |= names

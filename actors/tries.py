@@ -15,6 +15,7 @@ from heeler.actors.premises import Premises
 from heeler.actors.tool import BaseTool
 from heeler.actors.values import Value
 from heeler.actors.verdict import Awaited, ChildFailed, Failure, Verdict, failure_from
+from heeler.actors.workplace import Workplace
 from heeler.supervisors.address import Address
 from heeler.supervisors.processes.capture import Capture
 from heeler.supervisors.processes.keeper import guard
@@ -67,9 +68,8 @@ class Runner(Protocol):
 class Site(msgspec.Struct, frozen=True):
     """What all the tries of one executor have in common."""
 
-    tool: BaseTool
+    workplace: Workplace
     runner: Runner
-    slots: asyncio.Semaphore | None
     circuit: Circuit
     keeper: Address
     owner: Scope
@@ -105,7 +105,7 @@ class Try:
     )
 
     def __init__(self, site: Site, invoke: Invoke) -> None:
-        self.tool, self.keeper = site.tool, site.keeper
+        self.tool, self.keeper = site.workplace.tool, site.keeper
         self.loop, self.clock = site.timers.loop, site.timers.clock
         self.invoke = invoke
         self.due = invoke.horizon
@@ -128,14 +128,14 @@ class Try:
         self._failure: Failure | None = None
         self._sweeper: asyncio.Task[None] | None = None
         self._alarm = Alarm(site.timers, self._ring)
-        self.scope = Scope(self.loop, self._child_failed, site.tool.package)
+        self.scope = Scope(self.loop, self._child_failed, self.tool.package)
         self.scope.guard = self._guard
 
     def start(self) -> None:
         site = self._site
         site.running[self.invoke.call_id] = self
-        plain_worker = site.tool.isolation == "process" and site.tool.intercept is None
-        if plain_worker and site.slots is None and site.circuit.closed:
+        plain_worker = self.tool.isolation == "process" and self.tool.intercept is None
+        if plain_worker and site.workplace.slots is None and site.circuit.closed:
             site.runner(self)  # it only waits for a message, which takes no task
         else:
             work = self._run()
@@ -219,7 +219,7 @@ class Try:
                 self._phase = await self._site.circuit.enter(self.clock)
                 if self._phase is None:
                     return self.complete(circuit_open(self.tool))
-            if (slots := self._site.slots) is not None:
+            if (slots := self._site.workplace.slots) is not None:
                 self.wait()
                 await slots.acquire()
                 self._slot = slots

@@ -46,6 +46,8 @@ class Beat(msgspec.Struct, frozen=True):
     """Called in the watchdog's thread, while the loop is blocked."""
     report: Callable[[Stall], None]
     """Called on the loop, once it moves again."""
+    note_lag: Callable[[float], None]
+    """Called on the loop, with the seconds for which each ping waited."""
     patrol: Callable[[], None]
     """Called on the loop every second, to look for stuck actors and a stuck keeper."""
     dismissed: threading.Event
@@ -87,10 +89,14 @@ class Watchdog(pykka.ThreadingActor):
         self._answered.clear()
         self._suspect, self._sightings = None, 0
         self._pinged_at = now = time.monotonic()
-        post(self._beat.loop, self._answered.set)
+        post(self._beat.loop, self._answer, now)
         if now - self._patrolled_at >= _PATROL_EVERY:
             self._patrolled_at = now
             post(self._beat.loop, self._beat.patrol)
+
+    def _answer(self, pinged_at: float) -> None:
+        self._answered.set()
+        self._beat.note_lag(time.monotonic() - pinged_at)
 
     def _look_at_stall(self) -> None:
         # A loop that is only busy shows another task at each look.

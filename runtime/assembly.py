@@ -11,7 +11,7 @@ from heeler.actors.lease import Lease
 from heeler.actors.locks import Locks
 from heeler.actors.steward import Household
 from heeler.actors.store import SharedStore
-from heeler.briefing import brief_all, known_secrets, with_children
+from heeler.briefing import brief_all, known_secrets
 from heeler.family import Family
 from heeler.recovery import Recovery
 from heeler.roster import Roster
@@ -25,7 +25,7 @@ logger = logging.getLogger("heeler")
 
 
 async def assemble(plan: "Runtime", stack: AsyncExitStack) -> tuple[Tree, Roster]:
-    agents = with_children(plan.agents.values())
+    agents = plan._tuning.agents
     if secrets := known_secrets(plan.secrets, agents.values()):
         logger.addFilter(secrets)
         stack.callback(logger.removeFilter, secrets)
@@ -39,8 +39,8 @@ async def assemble(plan: "Runtime", stack: AsyncExitStack) -> tuple[Tree, Roster
     locks = Locks(store, journal.owner)
     stack.push_async_callback(locks.close)
 
-    roster = Roster(journal, plan.max_tasks)
-    tree = Tree(journal, roster.jobs, plan.max_tasks)
+    roster = Roster(journal, plan._tuning)
+    tree = Tree(journal, roster.jobs)
     stack.push_async_callback(tree.close_http)
     await stack.enter_async_context(tree.root)
     stack.push_async_callback(tree.prepare_to_stop)
@@ -66,7 +66,9 @@ async def assemble(plan: "Runtime", stack: AsyncExitStack) -> tuple[Tree, Roster
     )
 
     roster.briefs.update(await brief_all(agents.values(), toolbox, stack))
-    stack.push_async_callback(roster.leave, plan.drain)
+    roster.tuning = plan._tuning = plan._tuning.confirmed(toolbox.by_name)
+    toolbox.tune(roster.tuning.tuned)
+    stack.push_async_callback(roster.leave)
     recovery = roster.recovery = Recovery(roster, toolbox.by_name)
     if lease is not None:
         await lease.renew()

@@ -71,7 +71,7 @@ class Family:
         return None if task_id is None else Task(task_id, self._roster)
 
     def _start(self, agent: Agent, parent: Job, this: Try, key: str, prompt: str) -> Task:
-        own, above = agent.limits, parent.state.submitted
+        own, above = self._roster.tuning.limits_of(agent), parent.state.submitted
         deadline, tokens = min(own.deadline, max(this.due - this.clock(), 0.001)), own.tokens
         if parent.limits.tokens is not None:
             left = max(parent.limits.tokens - parent.state.usage.total, 1)

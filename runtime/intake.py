@@ -34,11 +34,7 @@ _NO_SECRETS = "{} kept in the journal, and cannot hold a secret. Give it to tool
 
 
 def limits_for(usual: Limits, changes: Limits | None) -> Limits:
-    if changes is None:
-        return usual
-    if not isinstance(changes, Limits):
-        raise TypeError(f"limits must be a heeler.Limits; got {changes!r}.")
-    return usual.changed_by(changes)
+    return usual if changes is None else usual.changed_by(changes)
 
 
 def task_submission(

@@ -22,6 +22,7 @@ from heeler.actors.task_log import TaskLog
 from heeler.actors.task_state import TaskState
 from heeler.supervisors.address import Address
 from heeler.supervisors.errors import Overloaded
+from heeler.tuning import Tuning
 
 _TO_UNDO = 10.0
 """Seconds for the checks and undos of tasks that are cancelled because they cannot be resumed."""
@@ -41,17 +42,21 @@ class Roster:
     recovery: "Adopter"
     """These exist only once the tree does."""
 
-    def __init__(self, journal: Journal, max_tasks: int) -> None:
+    def __init__(self, journal: Journal, tuning: Tuning) -> None:
         self.journal = journal
+        self.tuning = tuning
         self.jobs: dict[str, Job] = {}
         self.briefs: dict[str, Brief] = {}
         self.leaving = False
-        self._max_tasks = max_tasks
         self._emptied = asyncio.Event()
 
     @property
     def room(self) -> int:
-        return self._max_tasks - len(self.jobs)
+        return self.tuning.max_tasks - len(self.jobs)
+
+    def check_room(self) -> None:
+        if len(self.jobs) >= (limit := self.tuning.max_tasks):
+            raise Overloaded(f"This runtime is at its limit of {limit:,} tasks.")
 
     def enrol(
         self,
@@ -61,8 +66,7 @@ class Roster:
         start: Callable[[Job], bool] | None = None,
     ) -> Job:
         """Take in a new task. Nothing is logged unless `start` succeeds."""
-        if len(self.jobs) >= self._max_tasks:
-            raise Overloaded(f"This runtime is at its limit of {self._max_tasks:,} tasks.")
+        self.check_room()
         log = TaskLog(self.journal, new_task_id(), submitted)
         job = Job(log, TaskState(submitted), limits, stations, self.facilities)
         if start is not None and not start(job):
@@ -94,18 +98,18 @@ class Roster:
         if self.leaving and not self.jobs:
             self._emptied.set()
 
-    async def drain(self, seconds: float) -> None:
+    async def drain(self) -> None:
         """Tasks that another runtime can resume start no new call. The others go on meanwhile."""
         self.leaving = True
         for job in list(self.jobs.values()):
             if self._can_resume(job):
                 job.interrupt(SUSPENDED.gently)
-        await self._wait_until_empty(seconds)
+        await self._wait_until_empty(self.tuning.drain)
 
-    async def leave(self, drain: float) -> None:
+    async def leave(self) -> None:
         """Drain, then suspend the tasks that are left, or cancel those that cannot be resumed."""
         try:
-            await self.drain(drain)
+            await self.drain()
         finally:
             try:
                 for job in list(self.jobs.values()):

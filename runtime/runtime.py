@@ -1,6 +1,7 @@
 """Takes tasks in, and runs them under the supervision tree."""
 
 import asyncio
+import dataclasses
 import os
 import sys
 from collections.abc import Awaitable, Callable, Iterable, Mapping
@@ -8,6 +9,7 @@ from contextlib import AsyncExitStack, suppress
 from types import TracebackType
 from typing import Any, Final, Self, TypedDict, Unpack
 
+from heeler import survey
 from heeler.actors.agent import Agent, check_tool
 from heeler.actors.caps import Caps
 from heeler.actors.errors import Superseded, UnknownTask
@@ -19,19 +21,21 @@ from heeler.actors.records import CallRecord, Result
 from heeler.actors.single_call import SingleCall
 from heeler.actors.station import Station
 from heeler.actors.stops import CALLER_LEFT
-from heeler.actors.store import TaskSummary
+from heeler.actors.store import Selection, TaskSummary
 from heeler.actors.task_state import TaskState
 from heeler.actors.tool import BaseTool, takes
 from heeler.assembly import assemble
 from heeler.briefing import check_secrets, with_children
 from heeler.history import History
 from heeler.intake import call_submission, find_by_key, limits_for, task_submission
-from heeler.retention import check_retain
+from heeler.readiness import Readiness
 from heeler.stores import DEFAULT_STORE
 from heeler.supervisors.options import check_count, check_seconds, nearest
 from heeler.supervisors.static import Supervisor
 from heeler.task import Task
 from heeler.telling import stored_state
+from heeler.tuning import LimitChanges, Tuning
+from heeler.views import Workforce
 from heeler.wrapping import OnCancel, Order, WrapOptions, Wrapped, task_of
 
 _DEFAULT_LIMITS = Limits()
@@ -102,11 +106,10 @@ class Runtime:
             raise RuntimeError(
                 "Heeler needs Linux or macOS to stop processes. On Windows, use WSL."
             )
-        check_seconds("drain", drain, zero=True)
-        check_count("max_tasks", max_tasks)
         self.agents: Final[Mapping[str, Agent]] = _by_name(agents)
         check_seconds("lease", lease)
-        check_retain(retain, with_children(self.agents.values()).values())
+        self._declared = Tuning(with_children(self.agents.values()), max_tasks, drain, retain)
+        self._tuning = self._declared
         if task_deps is not None and not takes(task_deps, 2):
             raise TypeError("task_deps must be a function that takes (user, data).")
         self.task_deps: Final = task_deps
@@ -116,8 +119,6 @@ class Runtime:
             raise TypeError("observers must be a list of heeler.telemetry.Observer objects.")
         self.store: Final = store
         self.deps: Final = deps
-        self.drain: Final = drain
-        self.max_tasks: Final = max_tasks
         self.lease: Final = lease
         self.retain: Final = retain
         self._loop: asyncio.AbstractEventLoop | None = None
@@ -190,13 +191,59 @@ class Runtime:
             raise UnknownTask(task_id)
         return Task(task_id, roster)
 
-    async def tasks(
-        self, *, limit: int = 100, before: str | None = None, unsettled: bool = False
-    ) -> list[TaskSummary]:
-        """Newest first. `before` is a task's id; `unsettled` keeps those that run or wait."""
+    async def tasks(self, *, limit: int = 100, **only: Unpack[Selection]) -> list[TaskSummary]:
+        """Newest first."""
         self._check_running()
         check_count("limit", limit, most=10**9)
-        return await self._roster.journal.store.summaries(limit, before=before, unsettled=unsettled)
+        _check_options(only, Selection)
+        return await self._roster.journal.store.summaries(limit, **only)
+
+    def set_limits(self, *, reset: bool = False, **changes: Unpack[LimitChanges]) -> None:
+        """Change the limits named, all or none, before or while the runtime runs.
+
+        An agent's hold for new tasks, and a tool's for new tries. Nothing that runs is stopped.
+        `reset` first goes back to what the code declared.
+        """
+        if running := self._accepting:
+            self._check_running()
+        names = self._tree.toolbox.by_name if running else None
+        self._tuning = (self._declared if reset else self._tuning).changed_by(changes, names)
+        if running:
+            self._roster.tuning = self._tuning
+            self._tree.toolbox.tune(self._tuning.tuned)
+
+    def replace(
+        self, agents: Iterable[Agent] | None = None, **changes: Unpack[RuntimeOptions]
+    ) -> "Runtime":
+        """A runtime that is not yet entered, with this one's options and limits but for these."""
+        options: Any = {name: getattr(self, name) for name in RuntimeOptions.__annotations__}
+        options |= {"max_tasks": self._declared.max_tasks, "drain": self._declared.drain}
+        copy = Runtime(self.agents.values() if agents is None else agents, **options | changes)
+        copy._tuning = dataclasses.replace(
+            self._tuning,
+            agents=copy._declared.agents,
+            max_tasks=changes.get("max_tasks", self.max_tasks),
+            drain=changes.get("drain", self.drain),
+            retain=copy.retain,
+            unconfirmed=self._tuning.unconfirmed if agents is None else frozenset(),
+        )
+        return copy
+
+    def workforce(self) -> Workforce:
+        """The state of its tools and models, and its agents' present limits."""
+        return survey.workforce(self._roster, self._tree.toolbox)
+
+    async def trouble(self) -> str | None:
+        """Why this runtime should be sent no tasks just now, if there is a reason."""
+        return await self._readiness.trouble() if self._accepting else "It is not running."
+
+    @property
+    def max_tasks(self) -> int:
+        return self._tuning.max_tasks
+
+    @property
+    def drain(self) -> float:
+        return self._tuning.drain
 
     @property
     def tree(self) -> Supervisor:
@@ -210,6 +257,8 @@ class Runtime:
         self._loop = asyncio.get_running_loop()
         async with AsyncExitStack() as stack:
             self._tree, self._roster = await assemble(self, stack)
+            self._readiness = Readiness(self._roster.journal, self._tree)
+            stack.push_async_callback(self._readiness.close)
             self._stack = stack.pop_all()
         self._accepting = True
         return self
@@ -229,7 +278,7 @@ class Runtime:
         self._check_running()
         _check_options(options, TaskOptions)
         agent = self._find(agent)
-        limits = limits_for(agent.limits, options.get("limits"))
+        limits = limits_for(self._tuning.limits_of(agent), options.get("limits"))
         return task_submission(agent, prompt, limits, self._roster, options), limits
 
     async def _call(

@@ -14,12 +14,13 @@ from heeler.actors.agent import Agent
 from heeler.actors.errors import JournalError
 from heeler.actors.events import ApprovalAsked, Event
 from heeler.actors.records import CallRecord, Result
-from heeler.actors.store import TaskSummary
+from heeler.actors.store import Selection, TaskSummary
 from heeler.actors.tool import BaseTool
 from heeler.loop_thread import CLOSED, LoopThread
 from heeler.review import Finding
 from heeler.runtime import Runtime, RuntimeOptions, SingleCallOptions, TaskOptions, wrap_for
 from heeler.task import Task
+from heeler.tuning import LimitChanges
 from heeler.wrapping import WrapOptions
 
 T = TypeVar("T")
@@ -33,9 +34,8 @@ class SyncRuntime:
     """
 
     def __init__(self, agents: Iterable[Agent] = (), **options: Unpack[RuntimeOptions]) -> None:
-        checked = Runtime(agents, **options)
-        options["secrets"], options["observers"] = checked.secrets, checked.observers
-        self._build = partial(Runtime, checked.agents.values(), **options)
+        self._plan = Runtime(agents, **options)
+        self.agents = self._plan.agents
         self._lock = threading.Lock()
         self._host: LoopThread | None = None
         self._refusal: Exception | None = None
@@ -51,10 +51,20 @@ class SyncRuntime:
     def task(self, task_id: str) -> "SyncTask":
         return SyncTask(self, self._do(lambda runtime: runtime.task(task_id)))
 
-    def tasks(
-        self, *, limit: int = 100, before: str | None = None, unsettled: bool = False
-    ) -> list[TaskSummary]:
-        return self._do(partial(Runtime.tasks, limit=limit, before=before, unsettled=unsettled))
+    def tasks(self, *, limit: int = 100, **only: Unpack[Selection]) -> list[TaskSummary]:
+        return self._do(lambda runtime: runtime.tasks(limit=limit, **only))
+
+    def set_limits(self, *, reset: bool = False, **changes: Unpack[LimitChanges]) -> None:
+        """For this process, and those that it forks from here on."""
+
+        async def change(runtime: Runtime) -> None:
+            runtime.set_limits(reset=reset, **changes)
+            self._plan = runtime.replace()
+
+        if self._host is None:  # starting here would put threads into a server that is yet to fork
+            self._plan.set_limits(reset=reset, **changes)
+        else:
+            self._do(change)
 
     def call(
         self,
@@ -100,13 +110,12 @@ class SyncRuntime:
             if self._refusal is not None:
                 raise self._refusal
             if self._host is None or not self._host.is_alive():
-                self._host = LoopThread(self._build())
+                self._host = LoopThread(self._plan.replace())
             return self._host
 
     def _drain(self) -> None:
         if (host := self._host) is not None and self._refusal is None:
-            runtime = host.runtime
-            host.wait_for(lambda: runtime._roster.drain(runtime.drain), even_if_closed=True)
+            host.wait_for(lambda: host.runtime._roster.drain(), even_if_closed=True)
 
     def _before_fork(self) -> None:
         self._lock.acquire()

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Mapping
 from functools import partial
 from importlib import import_module
+from math import inf
 from typing import Any
 
 from heeler.actors.budget import milliseconds
@@ -31,6 +32,8 @@ logger = logging.getLogger("heeler")
 
 STUCK_AFTER = 10.0
 """Seconds for which an actor may hold one message, or the keeper stay silent."""
+LAG = 2.0
+"""Seconds for which the loop or the store may be held up before the runtime is not ready."""
 
 _PRELOAD = (WORKER_MODULE, "heeler.actors.shipping", "heeler.runtime")
 # Generous, since a tool can kill the keeper, and giving up ends every task. What is told to a part
@@ -54,16 +57,21 @@ async def load_http() -> None:
 
 
 class Tree:
-    def __init__(self, journal: Journal, jobs: Mapping[str, Job], max_tasks: int) -> None:
+    def __init__(self, journal: Journal, jobs: Mapping[str, Job]) -> None:
         loop = asyncio.get_running_loop()
         self.toolbox = Toolbox(open_http)
         self._jobs = jobs
-        self._max_tasks = max_tasks
         self._clock = clock_of(loop)
         self._last_stall: tuple[float, Stall] | None = None
+        self._lagged_at = -inf
         self._stuck: set[tuple[str, float]] = set()
         self._beat = Beat(
-            loop, self.toolbox.find, self._note_stall, self._patrol, threading.Event()
+            loop,
+            self.toolbox.find,
+            self._note_stall,
+            self._note_lag,
+            self._patrol,
+            threading.Event(),
         )
         watchdog = Child("watchdog", partial(Watchdog, self._beat))
         children = [
@@ -103,6 +111,11 @@ class Tree:
             return str(self._last_stall[1])
         return None
 
+    @property
+    def lags(self) -> bool:
+        """Whether the loop has just been held up for long."""
+        return self._clock() - self._lagged_at < LAG / 2
+
     async def prepare_to_stop(self) -> None:
         self._beat.dismissed.set()
         await self.toolbox.close()
@@ -112,8 +125,8 @@ class Tree:
             await self._http.close()
 
     def _new_planners(self) -> DynamicSupervisor:
-        # A planner is dropped a moment after its task's place is given to another.
-        self._planners = DynamicSupervisor(max_children=3 * self._max_tasks, **_RESTARTS)
+        # The limit that binds is the roster's, which can change.
+        self._planners = DynamicSupervisor(max_children=sys.maxsize, **_RESTARTS)
         return self._planners
 
     def _note_stall(self, stall: Stall) -> None:
@@ -122,6 +135,10 @@ class Tree:
         if job is not None and stall.tool and job.log.needs == "owner":
             blocked = milliseconds(time.monotonic() - stall.since)
             job.log.add(LoopBlocked(stall.tool, stall.where, blocked))
+
+    def _note_lag(self, seconds: float) -> None:
+        if seconds >= LAG:
+            self._lagged_at = self._clock()
 
     def _patrol(self) -> None:
         if "keeper" in self.root and self.root["keeper"].alive:

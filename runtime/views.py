@@ -1,15 +1,14 @@
 """What an operator is shown, in the HTTP API and by `--json`. Times are Unix times."""
 
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 
+from heeler.actors.breaker import BreakerState
 from heeler.actors.model import Usage
 from heeler.actors.records import CallRecord, Residue, Stop
 from heeler.actors.store import Needs, TaskSummary
 from heeler.supervisors.child import State
-
-BreakerState = Literal["closed", "open", "recovering", "off"]
 
 
 class Approval(msgspec.Struct, frozen=True):

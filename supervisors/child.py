@@ -87,3 +87,5 @@ class ChildInfo(msgspec.Struct, frozen=True):
     abandoned: tuple[str, ...]
     """What earlier instances left that would not stop, and still runs."""
     children: "tuple[ChildInfo, ...]"
+    more: int = 0
+    """Children that are left out."""

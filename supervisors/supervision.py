@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
+from itertools import islice
 from types import TracebackType
 from typing import Self, TypedDict
 
@@ -69,9 +70,9 @@ class Supervision(Actor):
     def __contains__(self, child: str) -> bool:
         return child in self._slots
 
-    def children(self) -> tuple[ChildInfo, ...]:
-        """The tree below this supervisor, as it is now."""
-        return tuple(self._describe(slot) for slot in self._slots.values())
+    def children(self, *, most: int | None = None) -> tuple[ChildInfo, ...]:
+        """The tree below this supervisor, as it is now; of each supervisor, the first `most`."""
+        return tuple(self._describe(slot, most) for slot in islice(self._slots.values(), most))
 
     def busy_since(self, when: float) -> Iterator[tuple[str, float]]:
         """The path of each actor below that has held one message since `when`, and since when."""
@@ -198,9 +199,10 @@ class Supervision(Actor):
         if life.error is not None and not forced_down:
             logger.error("Actor %r failed", life.spec.id, exc_info=life.error)
 
-    def _describe(self, slot: Slot) -> ChildInfo:
+    def _describe(self, slot: Slot, most: int | None) -> ChildInfo:
         life = slot.life
         actor = life and life.actor
+        below = actor.children(most=most) if isinstance(actor, Supervision) else ()
         return ChildInfo(
             id=slot.spec.id,
             state=slot.state,
@@ -209,7 +211,8 @@ class Supervision(Actor):
             busy_for=max(self._clock() - life.busy_since, 0.0) if life else 0.0,
             last_error=slot.last_error,
             abandoned=tuple(left.description for left in slot.leftovers if not left.ended.done()),
-            children=actor.children() if isinstance(actor, Supervision) else (),
+            children=below,
+            more=len(actor._slots) - len(below) if isinstance(actor, Supervision) else 0,
         )
 
 

@@ -6,8 +6,9 @@ from collections.abc import Collection, Sequence
 from contextlib import nullcontext
 from heapq import nlargest
 from itertools import count, takewhile
+from typing import Unpack
 
-from heeler.actors.store import MAX_TURNS, Entry, TaskSummary
+from heeler.actors.store import MAX_TURNS, Entry, Selection, TaskSummary
 
 KEEP_BYTES = 256 * 2**20
 """Of the events of finished tasks. Past that, the tasks that ended first are forgotten."""
@@ -62,14 +63,16 @@ class MemoryStore:
     async def summary(self, task_id: str) -> TaskSummary | None:
         return _summarise(self._logs[task_id][-1]) if task_id in self._logs else None
 
-    async def summaries(
-        self, limit: int, *, before: str | None = None, unsettled: bool = False
-    ) -> list[TaskSummary]:
+    async def summaries(self, limit: int, **only: Unpack[Selection]) -> list[TaskSummary]:
         latest = (log[-1] for log in self._logs.values())
+        before, status, needs = only.get("before") or "~", only.get("status"), only.get("needs")
         wanted = (
             entry
             for entry in latest
-            if entry.task_id < (before or "~") and not (unsettled and entry.needs == "nothing")
+            if entry.task_id < before
+            and status in (None, entry.status)
+            and needs in (None, entry.needs)
+            and not (only.get("unsettled") and entry.needs == "nothing")
         )
         return list(map(_summarise, nlargest(limit, wanted, key=lambda entry: entry.task_id)))
 
@@ -94,6 +97,9 @@ class MemoryStore:
         return next(self._tokens)  # there is one owner, and it keeps its own calls apart
 
     async def unlock(self, name: str, owner: str) -> None:
+        pass
+
+    async def probe(self) -> None:
         pass
 
     def paused(self) -> nullcontext[None]:

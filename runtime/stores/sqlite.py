@@ -1,14 +1,22 @@
 """The journal in an SQLite file: what each method of a store asks of it."""
 
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, Unpack
 
 import msgspec
 
-from heeler.actors.store import MAX_TURNS, Entry, HeldLock, Owner, TaskSummary
+from heeler.actors.store import (
+    MAX_TURNS,
+    UNFINISHED,
+    Entry,
+    HeldLock,
+    Owner,
+    Selection,
+    TaskSummary,
+)
 from heeler.actors.words import Word, decode_word
 from heeler.stores.sqlite_file import SQLiteFile
-from heeler.stores.sqlite_schema import ENTRY_COLUMNS
+from heeler.stores.sqlite_schema import ENTRY_COLUMNS, TROUBLED
 
 _PRUNE_AT_ONCE = 200
 
@@ -72,14 +80,23 @@ class SQLiteStore(SQLiteFile):
         rows = await self._select(f"{_OF_ALL} WHERE id = ?", task_id)
         return TaskSummary(*rows[0]) if rows else None
 
-    async def summaries(
-        self, limit: int, *, before: str | None = None, unsettled: bool = False
-    ) -> list[TaskSummary]:
-        query = f"{_OF_ALL} WHERE id < ? ORDER BY id DESC LIMIT ?"
-        if unsettled:
-            query = f"{_SUMMARY} FROM unsettled CROSS JOIN tasks ON id = task_id"
-            query += " WHERE task_id < ? ORDER BY task_id DESC LIMIT ?"
-        return [TaskSummary(*row) for row in await self._select(query, before or "~", limit)]
+    async def summaries(self, limit: int, **only: Unpack[Selection]) -> list[TaskSummary]:
+        status, needs = only.get("status"), only.get("needs")
+        if only.get("unsettled") or status in UNFINISHED or needs not in (None, "nothing"):
+            source, place = "unsettled CROSS JOIN tasks ON id = task_id", "task_id"
+        else:
+            source, place = "tasks LEFT JOIN unsettled ON task_id = id", "id"
+        tests, values = [f"{place} < ?"], [only.get("before") or "~"]
+        for column, wanted in {"status": status, "coalesce(needs, 'nothing')": needs}.items():
+            if wanted is not None:
+                tests.append(f"{column} = ?")
+                values.append(wanted)
+        if status not in (None, "completed", *UNFINISHED):
+            tests.append(TROUBLED)
+        query = (
+            f"{_SUMMARY} FROM {source} WHERE {' AND '.join(tests)} ORDER BY {place} DESC LIMIT ?"
+        )
+        return [TaskSummary(*row) for row in await self._select(query, *values, limit)]
 
     async def find(self, agent: str, user: str | None, key: str) -> str | None:
         name = _key_name(agent, user, key)
@@ -108,6 +125,9 @@ class SQLiteStore(SQLiteFile):
     async def unlock(self, name: str, owner: str) -> None:
         await self._write("DELETE FROM locks WHERE name = ? AND owner = ?", (name, owner))
 
+    async def probe(self) -> None:
+        await self._write("DELETE FROM locks WHERE false", ())
+
     async def locks(self) -> list[HeldLock]:
         rows = await self._select("SELECT name, token, owner, task_id FROM locks")
         return [HeldLock(*row) for row in rows]
@@ -123,6 +143,10 @@ class SQLiteStore(SQLiteFile):
     async def owners(self) -> list[Owner]:
         rows = await self._select("SELECT id, machine, pid, process, expires_at FROM owners")
         return [Owner(*row) for row in rows]
+
+    async def holdings(self) -> dict[str, int]:
+        query = "SELECT owner, count(*) FROM unsettled WHERE owner IS NOT NULL GROUP BY owner"
+        return dict(await self._select(query))
 
     async def dismiss(self, owner: Owner, *, unless_renewed: bool) -> None:
         delete = "DELETE FROM owners WHERE id = ? AND (expires_at = ? OR NOT ?)"

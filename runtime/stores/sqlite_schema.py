@@ -74,10 +74,14 @@ AND (SELECT user_version FROM pragma_user_version) = 1 AND EXISTS (
 );
 """
 
+TROUBLED = "status != 'completed' AND ended_at IS NOT NULL"
+"""Only these are indexed by status, so that a task which goes well pays nothing for that."""
+
 UPGRADE = f"""
 BEGIN IMMEDIATE;
 {_FORMAT_1}
 {_FORMAT_2.format(into="main")}
+CREATE INDEX IF NOT EXISTS troubled ON tasks (status, id) WHERE {TROUBLED};
 PRAGMA application_id = {APPLICATION_ID};
 PRAGMA user_version = {FORMAT};
 COMMIT;
