@@ -258,4 +258,5 @@ class TaskLate(Event, frozen=True, tag="task_late"):
     cause: str
 
 
-decode_events = msgspec.json.Decoder(reduce(or_, Event.__subclasses__())).decode_lines
+AnyEvent: Any = reduce(or_, Event.__subclasses__())
+decode_events = msgspec.json.Decoder(AnyEvent).decode_lines

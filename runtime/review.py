@@ -14,7 +14,7 @@ from heeler.supervisors.options import check_choice
 
 Finding = Literal["done", "none", "undone"]
 
-_MAX_NOTE = 10_000
+MAX_NOTE = 10_000
 _RACES = 100
 
 
@@ -50,8 +50,8 @@ async def resolve(
 
 
 def check_note(note: object, name: str = "note") -> None:
-    if not isinstance(note, str) or len(note) > _MAX_NOTE:
-        raise ValueError(f"{name} must be a string of at most {_MAX_NOTE:,} characters.")
+    if not isinstance(note, str) or len(note) > MAX_NOTE:
+        raise ValueError(f"{name} must be a string of at most {MAX_NOTE:,} characters.")
 
 
 def _choose(task_id: str, residue: list[Residue], call: str | None) -> Residue:

@@ -1,12 +1,16 @@
 """Describes a running runtime's parts for an operator."""
 
+import time
+
+from heeler.actors.lease import is_gone
 from heeler.actors.station import Station
+from heeler.actors.store import SharedStore, Store
 from heeler.actors.text import clean, clip
 from heeler.actors.toolbox import Toolbox
 from heeler.roster import Roster
 from heeler.supervisors.child import ChildInfo
 from heeler.supervisors.static import Supervisor
-from heeler.views import AgentView, ModelView, Node, ToolView, Workforce
+from heeler.views import AgentView, ModelView, Node, Peer, ToolView, Workforce
 
 _CHILDREN_SHOWN = 500
 
@@ -34,6 +38,16 @@ def tree(roster: Roster, root: Supervisor) -> Node:
     return Node(
         "runtime", "stopping" if roster.leaving else "running", 0, 0, 0, None, (), children, 0
     )
+
+
+async def peers(store: Store) -> list[Peer]:
+    if not isinstance(store, SharedStore):
+        return []
+    holdings, now = await store.holdings(), time.time()
+    return [
+        Peer(owner.id, owner.pid, owner.expires_at, is_gone(owner, now), holdings.get(owner.id, 0))
+        for owner in await store.owners()
+    ]
 
 
 def _tool(station: Station, now: float, roster: Roster) -> ToolView:

@@ -9,7 +9,7 @@ from heeler.actors.errors import Suspended, UnknownTask
 from heeler.actors.events import ApprovalAsked, Event
 from heeler.actors.job import Job
 from heeler.actors.records import CallRecord, Result
-from heeler.actors.stops import CANCELLED
+from heeler.actors.stops import CALLER_LEFT, CANCELLED
 from heeler.actors.store import SharedStore, TaskSummary, read_events, read_log
 from heeler.actors.task_state import TaskState
 from heeler.actors.words import Cancel
@@ -31,6 +31,7 @@ class Task:
         self._store = roster.journal.store
         self._job = job or roster.jobs.get(task_id)
         self._ran_here = self._job is not None
+        self._is_new = job is not None
 
     def __repr__(self) -> str:
         return f"<Task {self.id}>"
@@ -155,6 +156,11 @@ class Task:
         await resolve(self._roster.journal, self.id, call, outcome, note)
         self._job = None  # its result is out of date
         return await self.result()
+
+    def _lose_caller(self) -> None:
+        """One whose key found an earlier task was only waiting for it."""
+        if self._is_new and not self._roster.leaving and (job := self._local_job()):
+            job.interrupt(CALLER_LEFT)
 
     def _local_job(self) -> Job | None:
         job = self._job

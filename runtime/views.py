@@ -1,13 +1,15 @@
 """What an operator is shown, in the HTTP API and by `--json`. Times are Unix times."""
 
-from typing import Any
+from typing import Any, Self
 
 import msgspec
 
 from heeler.actors.breaker import BreakerState
+from heeler.actors.events import ApprovalAsked, TaskSubmitted
 from heeler.actors.model import Usage
-from heeler.actors.records import CallRecord, Residue, Stop
+from heeler.actors.records import CallRecord, Residue, Result, Stop
 from heeler.actors.store import Needs, TaskSummary
+from heeler.actors.task_state import TaskState
 from heeler.supervisors.child import State
 
 
@@ -22,6 +24,11 @@ class Approval(msgspec.Struct, frozen=True):
     args: dict[str, Any]
     asked_at: float
     expires_at: float
+
+    @classmethod
+    def of(cls, task_id: str, submitted: TaskSubmitted, asked: ApprovalAsked) -> Self:
+        call = asked.call_id, asked.tool, asked.args, asked.at, asked.expires_at
+        return cls(task_id, submitted.agent, submitted.user, *call)
 
 
 class TaskView(msgspec.Struct, frozen=True):
@@ -41,6 +48,27 @@ class TaskView(msgspec.Struct, frozen=True):
     residue: list[Residue]
     usage: Usage
     awaiting: Approval | None
+
+    @classmethod
+    def of(cls, task_id: str, state: TaskState, needs: Needs, result: Result | None) -> Self:
+        first = state.submitted
+        awaiting = None if result else state.awaiting
+        return cls(
+            task_id,
+            first.agent,
+            first.user,
+            first.prompt,
+            result.status if result else "awaiting_approval" if awaiting else "running",
+            needs,
+            first.at,
+            state.ended.at if result and state.ended else None,
+            result and result.output,
+            result.stop if result else None,
+            result.calls if result else sorted(state.records, key=lambda call: call.number),
+            result.residue if result else [],
+            result.usage if result else state.usage,
+            Approval.of(task_id, first, awaiting) if awaiting else None,
+        )
 
 
 class TaskPage(msgspec.Struct, frozen=True):
@@ -124,3 +152,19 @@ class Workforce(msgspec.Struct, frozen=True):
     tools: list[ToolView]
     models: list[ModelView]
     agents: list[AgentView]
+
+
+class Reloaded(msgspec.Struct, frozen=True):
+    """The keys of a config file whose change is in force, and those that need a restart."""
+
+    changed: list[str]
+    needs_restart: list[str]
+
+
+class Problem(msgspec.Struct, frozen=True):
+    """An error, as RFC 9457 has it."""
+
+    type: str
+    title: str
+    status: int
+    detail: str

@@ -1,0 +1,51 @@
+"""Decides who may ask: one who has the token, and is no web page of another origin."""
+
+import hmac
+import os
+import re
+from collections.abc import Mapping
+
+from starlette.exceptions import HTTPException
+
+CHALLENGE = {"www-authenticate": "Bearer"}
+
+_TOKEN = re.compile(r"[!-~]+")
+
+
+def check_token(token: object) -> str:
+    """Without the line end that a file gives it."""
+    if not isinstance(token, str) or not _TOKEN.fullmatch(token.strip()):
+        raise ValueError("The token must be printable ASCII with no spaces, and not be empty.")
+    return token.strip()
+
+
+class Guard:
+    def __init__(self, token: str | None, host_authenticates: bool) -> None:
+        if host_authenticates and token is not None:
+            raise TypeError("Give token= or host_authenticates=True, not both.")
+        if not host_authenticates and (token := token or os.environ.get("HEELER_TOKEN")) is None:
+            raise TypeError(
+                "The API needs a bearer token: give token=, or set HEELER_TOKEN. If your own app "
+                "checks every request first, say host_authenticates=True."
+            )
+        self._token = None if token is None else check_token(token).encode()
+
+    def knows(self, headers: Mapping[bytes, bytes]) -> bool:
+        if self._token is None:
+            return True
+        scheme, _, given = headers.get(b"authorization", b"").partition(b" ")
+        return scheme.lower() == b"bearer" and hmac.compare_digest(given.strip(), self._token)
+
+    def check(self, headers: Mapping[bytes, bytes]) -> None:
+        if _is_from_another_origin(headers):
+            raise HTTPException(403, "Web pages of other origins may not use this API.")
+        if not self.knows(headers):
+            raise HTTPException(401, "Send the token, as `Authorization: Bearer ...`.", CHALLENGE)
+
+
+def _is_from_another_origin(headers: Mapping[bytes, bytes]) -> bool:
+    """A page cannot forge these headers. The first also holds behind a proxy that alters Host."""
+    if (site := headers.get(b"sec-fetch-site")) is not None:
+        return site not in (b"same-origin", b"none")
+    origin = headers.get(b"origin")
+    return origin is not None and origin.partition(b"://")[2] != headers.get(b"host")
