@@ -54,6 +54,7 @@ if TYPE_CHECKING:
     from heeler.sync import SyncRuntime as SyncRuntime
     from heeler.sync import SyncTask as SyncTask
     from heeler.task import Task as Task
+    from heeler.web_tool import http_tool as http_tool
 else:
     _NAMES = {
         "actors.agent": "Agent",
@@ -81,6 +82,7 @@ else:
         "supervisors.static": "Supervisor",
         "sync": "SyncRuntime SyncTask",
         "task": "Task",
+        "web_tool": "http_tool",
     }
     _HOMES = {name: home for home, names in _NAMES.items() for name in names.split()}
     __all__ = sorted(_HOMES)
