@@ -1,0 +1,19 @@
+"""One TOML file that declares models, agents, tools and limits.
+
+`document` reads the file against `schema` and `entries`, and runs no code. `builder` imports and
+declares what it names. `limits` applies its limits, at the start and on each reload.
+"""
+
+from heeler.config.app import Config, Reloaded, ServeSettings, apply_limits, read_store
+from heeler.config.errors import ConfigError
+from heeler.config.starter import write_starter
+
+__all__ = [
+    "Config",
+    "ConfigError",
+    "Reloaded",
+    "ServeSettings",
+    "apply_limits",
+    "read_store",
+    "write_starter",
+]
