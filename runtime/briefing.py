@@ -16,7 +16,7 @@ from heeler.actors.text import clean
 from heeler.actors.tool import BaseTool
 from heeler.actors.toolbox import Toolbox
 
-_SHORTEST_KEY = 16
+SHORTEST_KEY = 16
 """Local servers take placeholders such as "not-needed", which are no secret."""
 
 
@@ -41,7 +41,7 @@ def check_secrets(given: Iterable[str]) -> tuple[str, ...]:
 def known_secrets(given: Sequence[str], agents: Iterable[Agent]) -> Secrets | None:
     holders = (holder for agent in agents for holder in (*agent.models, *agent.tools))
     keys = (key for holder in holders for key in getattr(holder, "secrets", ()))
-    found = [*given, *(key for key in keys if len(key) >= _SHORTEST_KEY)]
+    found = [*given, *(key for key in keys if len(key) >= SHORTEST_KEY)]
     return Secrets(found) if found else None
 
 

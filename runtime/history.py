@@ -71,8 +71,8 @@ def read_history(history: History) -> tuple[Message, ...]:
     return tuple(messages)
 
 
-def read_history_file(path: Path) -> tuple[Message, ...]:
-    """A JSON list, an object with a "messages" list, or one message a line."""
+def read_history_file(path: Path) -> list[dict[str, Any]]:
+    """A JSON list, an object with a "messages" list, or one message a line. It is checked."""
     text = path.read_text(encoding="utf-8-sig")
     found, place = [], 0
     while start := _NOT_SPACE.search(text, place):
@@ -84,13 +84,14 @@ def read_history_file(path: Path) -> tuple[Message, ...]:
                 "has no comments, code fences, single quotes or commas after the last item."
             ) from None
         found.append(document)
-    if len(found) == 1 and isinstance(found[0], list):
-        return read_history(found[0])
-    if len(found) == 1 and isinstance(found[0], dict) and "messages" in found[0]:
-        return read_history(found[0]["messages"])
     if not found:
         raise ValueError("The file is empty. For no earlier messages, write [].")
-    return read_history(found)
+    if len(found) == 1 and isinstance(found[0], list):
+        found = found[0]
+    elif len(found) == 1 and isinstance(found[0], dict) and "messages" in found[0]:
+        found = found[0]["messages"]
+    read_history(found)
+    return found
 
 
 def _convert(given: object) -> Message:

@@ -109,7 +109,7 @@ class Runtime:
         self.agents: Final[Mapping[str, Agent]] = _by_name(agents)
         check_seconds("lease", lease)
         self._declared = Tuning(with_children(self.agents.values()), max_tasks, drain, retain)
-        self._tuning = self._declared
+        self._tuning = self._declared.checked()
         if task_deps is not None and not takes(task_deps, 2):
             raise TypeError("task_deps must be a function that takes (user, data).")
         self.task_deps: Final = task_deps
@@ -120,7 +120,6 @@ class Runtime:
         self.store: Final = store
         self.deps: Final = deps
         self.lease: Final = lease
-        self.retain: Final = retain
         self._loop: asyncio.AbstractEventLoop | None = None
         self._accepting = False
 
@@ -218,20 +217,23 @@ class Runtime:
         """A runtime that is not yet entered, with this one's options and limits but for these."""
         options: Any = {name: getattr(self, name) for name in RuntimeOptions.__annotations__}
         options |= {"max_tasks": self._declared.max_tasks, "drain": self._declared.drain}
-        copy = Runtime(self.agents.values() if agents is None else agents, **options | changes)
+        options |= changes
+        # Only once the limits are there can it be told whether `retain` is enough for them.
+        copy = Runtime(self.agents.values() if agents is None else agents, **options | {"retain": None})
+        copy._declared = dataclasses.replace(copy._declared, retain=options["retain"])
         copy._tuning = dataclasses.replace(
             self._tuning,
             agents=copy._declared.agents,
             max_tasks=changes.get("max_tasks", self.max_tasks),
             drain=changes.get("drain", self.drain),
-            retain=copy.retain,
-            unconfirmed=self._tuning.unconfirmed if agents is None else frozenset(),
-        )
+            retain=options["retain"],
+            unconfirmed=self._tuning.unconfirmed if copy.agents == self.agents else frozenset(),
+        ).checked()
         return copy
 
     def workforce(self) -> Workforce:
         """The state of its tools and models, and its agents' present limits."""
-        return survey.workforce(self._roster, self._tree.toolbox)
+        return survey.workforce(self._roster, self._tree.toolbox, self.agents)
 
     async def trouble(self) -> str | None:
         """Why this runtime should be sent no tasks just now, if there is a reason."""
@@ -240,6 +242,10 @@ class Runtime:
     @property
     def max_tasks(self) -> int:
         return self._tuning.max_tasks
+
+    @property
+    def retain(self) -> float | None:
+        return self._tuning.retain
 
     @property
     def drain(self) -> float:

@@ -1,6 +1,7 @@
 """Describes a running runtime's parts for an operator."""
 
 import time
+from collections.abc import Container
 
 from heeler.actors.lease import is_gone
 from heeler.actors.station import Station
@@ -15,7 +16,7 @@ from heeler.views import AgentView, ModelView, Node, Peer, ToolView, Workforce
 _CHILDREN_SHOWN = 500
 
 
-def workforce(roster: Roster, toolbox: Toolbox) -> Workforce:
+def workforce(roster: Roster, toolbox: Toolbox, offered: Container[str]) -> Workforce:
     now, tuning = roster.facilities.timers.clock(), roster.tuning
     lines = {id(line): line for brief in roster.briefs.values() for line in brief.models}.values()
     return Workforce(
@@ -24,6 +25,7 @@ def workforce(roster: Roster, toolbox: Toolbox) -> Workforce:
         [
             AgentView(
                 name,
+                name in offered,
                 [line.name for line in brief.models],
                 list(brief.names),
                 tuning.limits_of(tuning.agents[name]).as_dict,

@@ -22,8 +22,6 @@ class LimitChanges(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Tuning:
-    """It is checked as it is built, so one that exists can be put in force whole."""
-
     agents: Mapping[str, Agent]
     """With their children."""
     max_tasks: int
@@ -35,12 +33,13 @@ class Tuning:
     unconfirmed: frozenset[str] = frozenset()
     """Names of tools that only an MCP server could turn out to have."""
 
-    def __post_init__(self) -> None:
+    def checked(self) -> Self:
         check_count("max_tasks", self.max_tasks)
         check_seconds("drain", self.drain, zero=True)
         check_seconds("retain", self.retain, optional=True)
         for agent in self.agents.values() if self.retain is not None else ():
             self._check_retain(agent)
+        return self
 
     def limits_of(self, agent: Agent) -> Limits:
         return self.agent_changes.get(agent.name) or agent.limits
@@ -73,7 +72,7 @@ class Tuning:
             max_tasks=changes.get("max_tasks", self.max_tasks),
             drain=changes.get("drain", self.drain),
             unconfirmed=self.unconfirmed | named,
-        )
+        ).checked()
         everyone = self.agents.values()
         if tool_names is None and all(len(it.own_tools) == len(it.tools) for it in everyone):
             tool_names = {

@@ -1,13 +1,13 @@
 """What an operator is shown, in the HTTP API and by `--json`. Times are Unix times."""
 
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import msgspec
 
 from heeler.actors.breaker import BreakerState
 from heeler.actors.events import ApprovalAsked, TaskSubmitted
 from heeler.actors.model import Usage
-from heeler.actors.records import CallRecord, Residue, Result, Stop
+from heeler.actors.records import CallRecord, Residue, Result, Status, Stop
 from heeler.actors.store import Needs, TaskSummary
 from heeler.actors.task_state import TaskState
 from heeler.supervisors.child import State
@@ -69,6 +69,12 @@ class TaskView(msgspec.Struct, frozen=True):
             result.usage if result else state.usage,
             Approval.of(task_id, first, awaiting) if awaiting else None,
         )
+
+    def result(self) -> Result | None:
+        if self.stop is None:
+            return None
+        status = cast(Status, self.status)
+        return Result(self.id, status, self.output, self.stop, self.calls, self.residue, self.usage)
 
 
 class TaskPage(msgspec.Struct, frozen=True):
@@ -140,7 +146,10 @@ class ModelView(msgspec.Struct, frozen=True):
 
 
 class AgentView(msgspec.Struct, frozen=True):
+    """One that is only a tool of others takes no tasks."""
+
     name: str
+    takes_tasks: bool
     models: list[str]
     tools: list[str]
     limits: dict[str, Any]

@@ -3,21 +3,91 @@
 import importlib
 import os
 import sys
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated
+
+import typer
 
 from heeler.actors.agent import Agent
-from heeler.runtime import Runtime
+from heeler.actors.observers import Observer
+from heeler.cli.output import UsageError, fail, failing_in_one_line
+from heeler.cli.places import is_config, journal_named
+from heeler.runtime import Runtime, RuntimeOptions
 from heeler.supervisors.options import nearest
 
+if TYPE_CHECKING:
+    from heeler.config import Config, ServeSettings
 
-class UsageError(Exception):
-    """The command cannot be carried out as given."""
+AppArgument = Annotated[
+    str, typer.Argument(metavar="APP", help="A TOML file, or an agent as module:attribute.")
+]
+EnvOption = Annotated[str | None, typer.Option(metavar="NAME", help="An overlay of the TOML file.")]
 
 
-def load_app(app: str) -> Runtime:
+@dataclass(frozen=True)
+class App:
+    declared: Runtime
+    store: str | None
+    config: "Config | None" = None
+    sets_max_tasks: bool = False
+
+    @property
+    def settings(self) -> "ServeSettings":
+        from heeler.config import ServeSettings
+
+        return self.config.serve if self.config else ServeSettings()
+
+    def runtime(
+        self,
+        max_tasks: int | None = None,
+        secrets: Sequence[str] = (),
+        observers: Sequence[Observer] = (),
+    ) -> Runtime:
+        """An observer is left out if the app has its own of that kind."""
+        own = self.declared.observers
+        options = RuntimeOptions(
+            store=self.store or self.declared.store,
+            secrets=[*self.declared.secrets, *secrets],
+            observers=[*own, *(it for it in observers if type(it) not in map(type, own))],
+        )
+        if max_tasks is not None:
+            options["max_tasks"] = max_tasks
+        return self.config.runtime(**options) if self.config else self.declared.replace(**options)
+
+
+def load_app(app: str, env: str | None, store: str | None) -> App:
+    with failing_in_one_line():
+        store = store or os.environ.get("HEELER_STORE")
+        store = store and journal_named(store)
+        if is_config(app):
+            from heeler.config import Config
+
+            config = Config.load(app, env)
+            return App(config.runtime(), store, config, config.max_tasks is not None)
+    try:
+        if env is not None:
+            raise UsageError("--env names an overlay of a TOML file, and APP is not one.")
+        found = _import(app)
+    except UsageError as error:
+        fail(str(error))
+    if isinstance(found, Runtime):
+        return App(found, store, sets_max_tasks=True)
+    return App(Runtime(found), store)
+
+
+def choose_agent(names: Collection[str], name: str | None) -> str:
+    matching = [each for each in names if name in (None, each)]
+    if len(matching) != 1:
+        fail(f"Choose one of the app's agents with --agent: {', '.join(names)}.")
+    return matching[0]
+
+
+def _import(app: str) -> Runtime | Sequence[Agent]:
     """`app` is "module:attribute": an agent, a list of agents, or a runtime not yet entered."""
     module_name, _, attribute = app.rpartition(":")
     if not module_name or not attribute:
-        raise UsageError(f"APP must be module:attribute, as in shop:agent; got {app!r}.")
+        raise UsageError(f"APP must be a .toml file or module:attribute; got {app!r}.")
     folder = os.getcwd()
     if module_name.endswith(".py") or os.sep in module_name:
         folder, module_name = os.path.split(os.path.abspath(module_name.removesuffix(".py")))
@@ -40,11 +110,4 @@ def load_app(app: str) -> Runtime:
         raise UsageError(
             f"{app} must be an Agent, a list or a Runtime; got a {type(found).__name__}."
         )
-    return Runtime(agents)
-
-
-def choose_agent(app: Runtime, name: str | None) -> Agent:
-    matching = [agent for agent in app.agents.values() if name in (None, agent.name)]
-    if len(matching) != 1:
-        raise UsageError(f"Choose one of the app's agents with --agent: {', '.join(app.agents)}.")
-    return matching[0]
+    return agents

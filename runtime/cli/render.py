@@ -12,7 +12,8 @@ from rich.text import Text
 
 from heeler.actors import events
 from heeler.actors.events import Event
-from heeler.actors.records import CallRecord, Result
+from heeler.actors.records import CallRecord, Residue
+from heeler.views import Approval
 from heeler.actors.store import TaskSummary
 
 if TYPE_CHECKING:
@@ -20,19 +21,18 @@ if TYPE_CHECKING:
 
 # Control characters, and those that reorder the text around them.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-_COLOURS = {"completed": "green", "approved": "green", "running": "cyan"}
+_COLOURS = {"completed": "green", "approved": "green", "running": "cyan", "closed": "green", "off": "dim"}
 _COLOURS |= dict.fromkeys(
-    ("cancelled", "refused", "degraded", "suspended", "awaiting_approval"), "yellow"
+    ("cancelled", "refused", "degraded", "suspended", "awaiting_approval", "recovering"), "yellow"
 )
 _FOUND = {"done": "done", "none": "not done", "undone": "undone", "unknown": "unknown"}
-_WAITS_FOR = {"adoption": "a runtime", "person": "a person"}
 
 
 def harmless(text: str) -> str:
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
-def _brief(text: str, limit: int = 160) -> str:
+def brief(text: str, limit: int = 160) -> str:
     line = " ".join(text[: limit * 4].split())
     return harmless(line if len(line) <= limit else line[: limit - 3] + "...")
 
@@ -47,7 +47,11 @@ def duration(ms: float) -> str:
     )
 
 
-def _status(status: str) -> Text:
+def moment(at: float) -> str:
+    return f"{datetime.fromtimestamp(at):%Y-%m-%d %H:%M:%S}"
+
+
+def coloured(status: str) -> Text:
     return Text(status, _COLOURS.get(status, "red"))
 
 
@@ -76,7 +80,7 @@ def _describe(event: Event) -> Sequence[str | Text]:
     match event:
         case events.TaskSubmitted():
             deadline = duration(event.limits["deadline"] * 1000)
-            return "task", f"{_brief(event.agent)}: {_brief(event.prompt)} (deadline {deadline})"
+            return "task", f"{brief(event.agent)}: {brief(event.prompt)} (deadline {deadline})"
         case events.ModelStarted():
             note = ", asked to conclude" if event.last else ""
             return (
@@ -86,31 +90,30 @@ def _describe(event: Event) -> Sequence[str | Text]:
         case events.ModelReplied():
             calls = ", ".join(call.name for call in event.message.tool_calls)
             said = f"asks for {calls}" if calls else f"says: {event.message.content}"
-            return "model", f"after {duration(event.elapsed_ms)} {_brief(said)}"
+            return "model", f"after {duration(event.elapsed_ms)} {brief(said)}"
         case events.ModelFailed():
-            why = f" after {duration(event.elapsed_ms)}: {_brief(event.message, 400)}"
-            return "model", _status(_brief(event.code)), why + _retry(event.retry_in)
+            why = f" after {duration(event.elapsed_ms)}: {brief(event.message, 400)}"
+            return "model", coloured(brief(event.code)), why + _retry(event.retry_in)
         case events.CallStarted():
             args = f"for {event.serves}" if event.serves else _json(event.args)
             return "tool", f"{event.tool} {args}{_try(event.attempt)}{_window(event.window_ms)}"
         case events.ApprovalAsked():
-            until = f"{datetime.fromtimestamp(event.expires_at):%Y-%m-%d %H:%M:%S}"
             return (
                 "wait",
-                _status("awaiting_approval"),
-                f" until {until}: {describe_request(event)}",
+                coloured("awaiting_approval"),
+                f" until {moment(event.expires_at)}: {describe_request(event)}",
             )
         case events.ApprovalDecided():
-            by = f" by {_brief(event.by)}" if event.by else ""
+            by = f" by {brief(event.by)}" if event.by else ""
             return (
                 "wait",
-                _status(event.decision),
-                f"{by}. {_brief(event.note, 400)}".rstrip(),
+                coloured(event.decision),
+                f"{by}. {brief(event.note, 400)}".rstrip(),
             )
         case events.TurnBegan():
             return "task", "takes its turn in the session"
         case events.ToolsOffered():
-            return "task", f"may use: {_brief(', '.join(event.tools), 400) or 'no tools'}"
+            return "task", f"may use: {brief(', '.join(event.tools), 400) or 'no tools'}"
         case events.Compacted():
             return (
                 "task",
@@ -119,46 +122,46 @@ def _describe(event: Event) -> Sequence[str | Text]:
         case events.ChildStarted():
             return "tool", f"is task {event.task_id}"
         case events.ChildEnded():
-            return "tool", f"task {event.task_id} ended as ", _status(event.status)
+            return "tool", f"task {event.task_id} ended as ", coloured(event.status)
         case events.CallProgress():
-            return "tool", f"... {_brief(event.message)}"
+            return "tool", f"... {brief(event.message)}"
         case events.CallRetrying():
-            why = f": {_brief(event.error.message, 400)}{_retry(event.retry_in)}"
-            return "tool", f"{event.error.tool} ", _status(event.error.code), why
+            why = f": {brief(event.error.message, 400)}{_retry(event.retry_in)}"
+            return "tool", f"{event.error.tool} ", coloured(event.error.code), why
         case events.CallEnded():
             return "tool", *_describe_call(event.record, event.shown)
         case events.EffectSettled():
-            note = f": {_brief(event.note)}" if event.note else ""
+            note = f": {brief(event.note)}" if event.note else ""
             return (
                 "tool",
-                f"{_brief(event.key)} is {_FOUND[event.outcome]}, says the {event.by}{note}",
+                f"{brief(event.key)} is {_FOUND[event.outcome]}, says the {event.by}{note}",
             )
         case events.StateChanged():
-            return "tool", f"changed ctx.state: {_brief(', '.join(event.values))}"
+            return "tool", f"changed ctx.state: {brief(', '.join(event.values))}"
         case events.AttemptStarted():
             where = "the start" if event.to_start else "the last finished step"
-            return "task", f"attempt {event.attempt}, from {where}. {_brief(event.message, 400)}"
+            return "task", f"attempt {event.attempt}, from {where}. {brief(event.message, 400)}"
         case events.TaskSuspended():
-            return "task", _status("suspended"), f": {_brief(event.message)}"
+            return "task", coloured("suspended"), f": {brief(event.message)}"
         case events.TaskResumed():
             return "task", f"resumed as version {event.version}"
         case events.TaskStopping():
             doing = "checking and undoing" if event.undo else "checking"
-            return "task", f"is {doing} its effects. {_brief(event.stop.message, 400)}"
+            return "task", f"is {doing} its effects. {brief(event.stop.message, 400)}"
         case events.ResidueChanged():
             return "task", f"residue is now: {', '.join(it.kind for it in event.residue) or 'none'}"
         case events.LoopBlocked():
-            held = f" the event loop for {duration(event.blocked_ms)} at {_brief(event.where)}"
-            return "tool", f"{event.tool} ", _status("blocked"), held
+            held = f" the event loop for {duration(event.blocked_ms)} at {brief(event.where)}"
+            return "tool", f"{event.tool} ", coloured("blocked"), held
         case events.TaskEnded():
             stop = event.stop
-            return "task", _status(event.status), f" by {stop.layer}: {_brief(stop.message, 400)}"
+            return "task", coloured(event.status), f" by {stop.layer}: {brief(stop.message, 400)}"
         case events.TaskLate():
-            return "task", _status("late"), f" by {duration(event.late_ms)}: {_brief(event.cause)}"
+            return "task", coloured("late"), f" by {duration(event.late_ms)}: {brief(event.cause)}"
     return "", event.kind
 
 
-def describe_request(asked: events.ApprovalAsked) -> str:
+def describe_request(asked: events.ApprovalAsked | Approval) -> str:
     """In full: what a person approves must not be cut short."""
     arguments = msgspec.json.encode(asked.args).decode()
     return harmless(f"{asked.tool} {arguments} (call {asked.call_id})")
@@ -166,16 +169,16 @@ def describe_request(asked: events.ApprovalAsked) -> str:
 
 def _describe_call(record: CallRecord, shown: str) -> Sequence[str | Text]:
     failed = record.error and record.status != "degraded"
-    said = _brief(
+    said = brief(
         record.error.message if record.error and failed else shown, 400 if failed else 160
     )
     unknown = " Whether it took effect is unknown." if record.outcome == "unknown" else ""
     took = f" after {duration(record.elapsed_ms)}: {said}{unknown}"
-    return f"{_brief(record.tool)} ", _status(record.status), took
+    return f"{brief(record.tool)} ", coloured(record.status), took
 
 
 def _json(value: object) -> str:
-    return _brief(msgspec.json.encode(value).decode())
+    return brief(msgspec.json.encode(value).decode())
 
 
 def _try(attempt: int) -> str:
@@ -190,43 +193,29 @@ def _retry(wait: float | None) -> str:
     return "" if wait is None else f" Retrying in {duration(wait * 1000)}."
 
 
-def residue_lines(result: Result) -> Iterator[Text]:
-    for left in result.residue:
+def residue_lines(residue: Sequence[Residue]) -> Iterator[Text]:
+    for left in residue:
         key = f" (key {left.key})" if left.key else ""
-        yield Text.assemble(("Left behind: ", "bold red"), _brief(left.message, 400) + key)
+        yield Text.assemble(("Left behind: ", "bold red"), brief(left.message, 400) + key)
 
 
 def report_lines(report: "Report") -> Iterator[Text]:
     for found in report.findings:
         yield Text.assemble(
             (found.kind, "bold red"),
-            f" in task {_brief(found.task_id)}: {_brief(found.message, 400)}",
+            f" in task {brief(found.task_id)}: {brief(found.message, 400)}",
         )
         yield Text(f"  {found.advice}")
-    problems = _count(len(report.findings), "problem") if report.findings else "no dirty state"
-    yield Text(f"Checked {_count(report.tasks, 'task')}, and found {problems}.")
+    problems = counted(len(report.findings), "problem") if report.findings else "no dirty state"
+    yield Text(f"Checked {counted(report.tasks, 'task')}, and found {problems}.")
     if report.for_a_person:
-        waiting = _count(report.for_a_person, "task")
+        waiting = counted(report.for_a_person, "task")
         yield Text(f"Waiting for `heeler resolve`: {waiting}. See `heeler tasks --unsettled`.")
     if report.for_adoption:
         yield Text(
-            f"Waiting for a runtime that has their code: {_count(report.for_adoption, 'task')}."
+            f"Waiting for a runtime that has their code: {counted(report.for_adoption, 'task')}."
         )
 
 
-def _count(count: int, noun: str) -> str:
+def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def task_table(tasks: Sequence[TaskSummary]) -> Table:
-    table = Table(box=None, pad_edge=False, header_style="bold")
-    for title in ("ID", "SUBMITTED", "STATUS", "WAITS FOR", "TOOK", "AGENT", "PROMPT"):
-        table.add_column(title, no_wrap=True)
-    for task in tasks:
-        took = duration((task.ended_at - task.submitted_at) * 1000) if task.ended_at else ""
-        when = datetime.fromtimestamp(task.submitted_at).strftime("%Y-%m-%d %H:%M:%S")
-        agent, prompt = Text(_brief(task.agent, 24)), Text(_brief(task.prompt, 48))
-        table.add_row(
-            task.id, when, _status(task.status), _WAITS_FOR.get(task.needs, ""), took, agent, prompt
-        )
-    return table

@@ -4,9 +4,10 @@
 declares what it names. `limits` applies its limits, at the start and on each reload.
 """
 
-from heeler.config.app import Config, Reloaded, ServeSettings, apply_limits, read_store
+from heeler.config.app import Config, ServeSettings, apply_limits, read_store
 from heeler.config.errors import ConfigError
 from heeler.config.starter import write_starter
+from heeler.views import Reloaded
 
 __all__ = [
     "Config",

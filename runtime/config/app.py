@@ -19,6 +19,7 @@ from heeler.config.schema import FILE, LIMITS_FILE, Keys
 from heeler.config.shapes import Table, check_present
 from heeler.runtime import Runtime, RuntimeOptions
 from heeler.stores import DEFAULT_STORE
+from heeler.views import Reloaded
 
 PathLike = str | os.PathLike[str]
 
@@ -34,15 +35,6 @@ class ServeSettings(msgspec.Struct, frozen=True, kw_only=True):
     log_level: str = "info"
     log_content: bool = False
     tracing: bool = False
-
-
-class Reloaded(msgspec.Struct, frozen=True):
-    """Dotted keys of the file, without their values."""
-
-    changed: list[str]
-    """Limits that were set, altered or deleted since the last reload."""
-    needs_restart: list[str]
-    """What else differs from the file as it was loaded. None of it has been applied."""
 
 
 @dataclass
@@ -79,6 +71,8 @@ class Config:
         document.check_each(self._check_names)
         with document.reporting():
             put_in_force(self._trial, self._limits, self._unused(document))
+            with at("retain"):
+                self._trial.replace(retain=self._options.get("retain"))
 
     @classmethod
     def load(cls, path: PathLike, env: str | None = None) -> Self:
@@ -87,10 +81,11 @@ class Config:
 
     def runtime(self, **overrides: Unpack[RuntimeOptions]) -> Runtime:
         """One that is not yet entered. `secrets` add to the file's; other options replace them."""
-        runtime = self._declare(overrides)
-        self._runtimes[runtime] = _InForce(set(overrides), {})
+        runtime, in_force = self._declare(overrides), _InForce(set(overrides), {})
         with self._document.reporting():
-            self._apply(runtime, self._document, self._limits)
+            self._apply(runtime, in_force, self._document, self._limits)
+        runtime = runtime.replace(retain=overrides.get("retain", self._options.get("retain")))
+        self._runtimes[runtime] = in_force
         return runtime
 
     def reload(self, runtime: Runtime) -> Reloaded:
@@ -112,7 +107,7 @@ class Config:
             edited = [
                 key for key, (path, text) in texts if path.exists() and read_text(path, key) != text
             ]
-            self._apply(runtime, now, limits)
+            self._apply(runtime, in_force, now, limits)
         others = [key for key in _differences(loaded.file, now.file) if not is_limit(key)]
         return Reloaded(
             changed=sorted(map(dotted, _differences(before, in_force.limits))),
@@ -122,10 +117,9 @@ class Config:
     def _declare(self, overrides: RuntimeOptions) -> Runtime:
         secrets = [*self._document.variables.secrets, *check_secrets(overrides.get("secrets", ()))]
         options: Any = {"store": self.store, **self._options, **overrides, "secrets": secrets}
-        return Runtime(self._agents, **options)
+        return Runtime(self._agents, **options | {"retain": None})  # that depends on the limits
 
-    def _apply(self, runtime: Runtime, document: Document, limits: Table) -> None:
-        in_force = self._runtimes[runtime]
+    def _apply(self, runtime: Runtime, in_force: _InForce, document: Document, limits: Table) -> None:
         limits = {key: it for key, it in limits.items() if key not in in_force.overridden}
         put_in_force(runtime, limits, self._unused(document))
         in_force.limits = limits

@@ -7,23 +7,16 @@ from collections.abc import Mapping
 
 from starlette.exceptions import HTTPException
 
+from heeler.desk.tokens import VARIABLE, check_token
+
 CHALLENGE = {"www-authenticate": "Bearer"}
-
-_TOKEN = re.compile(r"[!-~]+")
-
-
-def check_token(token: object) -> str:
-    """Without the line end that a file gives it."""
-    if not isinstance(token, str) or not _TOKEN.fullmatch(token.strip()):
-        raise ValueError("The token must be printable ASCII with no spaces, and not be empty.")
-    return token.strip()
 
 
 class Guard:
     def __init__(self, token: str | None, host_authenticates: bool) -> None:
         if host_authenticates and token is not None:
             raise TypeError("Give token= or host_authenticates=True, not both.")
-        if not host_authenticates and (token := token or os.environ.get("HEELER_TOKEN")) is None:
+        if not host_authenticates and (token := token or os.environ.get(VARIABLE)) is None:
             raise TypeError(
                 "The API needs a bearer token: give token=, or set HEELER_TOKEN. If your own app "
                 "checks every request first, say host_authenticates=True."

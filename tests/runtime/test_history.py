@@ -36,7 +36,7 @@ def dumps(value, **options):
 )
 def test_a_file_reads_the_same_however_it_was_saved(tmp_path, text):
     (tmp_path / "history").write_bytes(text.encode())
-    assert read_history_file(tmp_path / "history") == EXPECTED
+    assert read_history(read_history_file(tmp_path / "history")) == EXPECTED
 
 
 def test_messages_are_taken_as_they_are():
