@@ -3,15 +3,20 @@
 import logging
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-from heeler.actors.events import Event, TaskSubmitted
+from heeler.actors.events import Event, TaskSubmitted, decode_events
 
 logger = logging.getLogger("heeler")
+
+_HIDDEN = b"[secret]"
 
 
 class Follower(ABC):
     """Follows one task for as long as this runtime writes its log. Called on the loop."""
+
+    def recall(self, earlier: Sequence[Event]) -> None:  # noqa: B027
+        """Comes first for a task that is resumed or resolved, with the events stored before."""
 
     @abstractmethod
     def see(self, event: Event) -> None:
@@ -33,38 +38,67 @@ class Observer(ABC):
         return None
 
 
+def trace_of_caller(observers: Sequence[Observer]) -> str | None:
+    for observer in observers:
+        try:
+            if found := observer.trace_of_caller():
+                return found
+        except Exception:
+            logger.exception("An observer failed to give the caller's trace")
+    return None
+
+
 class Audience:
     """The followers of one log, and the events that they are yet to see."""
 
-    __slots__ = ("_followers", "unseen")
+    __slots__ = ("_complained", "_followers", "_task_id", "unseen")
 
     def __init__(self, observers: Sequence[Observer], task_id: str, first: TaskSubmitted) -> None:
         self.unseen: deque[Event] = deque()
+        self._task_id = task_id
+        self._complained = False
         self._followers: list[Follower] = []
         for observer in observers:
             try:
                 self._followers.append(observer.follow(task_id, first))
             except Exception:
-                logger.exception("An observer failed to follow task %s", task_id)
+                self._complain()
 
-    def show_up_to(self, seq: int) -> None:
-        events = []
-        while self.unseen and self.unseen[0].seq <= seq:
-            events.append(self.unseen.popleft())
-
-        def show(follower: Follower) -> None:
-            for event in events:
-                follower.see(event)
-
-        self._for_each(show)
-
-    def close(self) -> None:
-        self._for_each(lambda follower: follower.close())
-        self._followers = []
-
-    def _for_each(self, action: Callable[[Follower], None]) -> None:
+    def recall(self, earlier: Sequence[Event]) -> None:
         for follower in self._followers:
             try:
-                action(follower)
+                follower.recall(earlier)
             except Exception:
-                logger.exception("An observer failed, and has missed some events")
+                self._complain()
+
+    def add(self, event: Event, line: bytes) -> None:
+        """`line` is the event as it will be stored. If that hides a secret, it is what is shown."""
+        try:
+            # On bytes, `find` takes half the time of `in`.
+            self.unseen.append(event if line.find(_HIDDEN) < 0 else decode_events(line)[0])
+        except ValueError:
+            self._complain()
+
+    def show_up_to(self, seq: int) -> None:
+        unseen = self.unseen
+        while unseen and unseen[0].seq <= seq:
+            event = unseen.popleft()
+            for follower in self._followers:
+                try:
+                    follower.see(event)
+                except Exception:
+                    self._complain()
+
+    def close(self) -> None:
+        followers, self._followers = self._followers, []
+        for follower in followers:
+            try:
+                follower.close()
+            except Exception:
+                self._complain()
+
+    def _complain(self) -> None:
+        """Once a task, since a broken observer fails on every event."""
+        if not self._complained:
+            self._complained = True
+            logger.exception("An observer failed on task %s", self._task_id)
