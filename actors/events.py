@@ -81,6 +81,7 @@ class ModelStarted(Event, frozen=True, tag="model_started"):
     model: str = ""
     repair: bool = False
     """The note says what is wrong with the last answer."""
+    provider: str = ""
 
 
 class ModelText(Event, frozen=True, tag="model_text"):
@@ -165,6 +166,10 @@ class TryFailed(Event, frozen=True, tag="try_failed"):
     """Seconds before the tool may be tried again."""
     abandoned: bool
     """Some of its work would not stop."""
+    stage: str = ""
+    """The layer or check that ended it."""
+    ran_ms: float | None = None
+    """By the tool's own clock, which leaves out any wait for a slot or a worker."""
 
 
 class CallProgress(Event, frozen=True, tag="call_progress"):
@@ -185,6 +190,8 @@ class CallEnded(Event, frozen=True, tag="call_ended"):
     digest: str = ""
     """Of the arguments, if this is the result of a read."""
     serves: str | None = None
+    ran_ms: float | None = None
+    """Of its last try, as in `try_failed`."""
 
 
 class EffectSettled(Event, frozen=True, tag="effect_settled"):

@@ -92,7 +92,8 @@ Respond = Callable[[Request], Awaitable[Reply]]
 
 
 class Model(Protocol):
-    """It may also have `secrets`: strings, such as its key, for the runtime to keep hidden."""
+    """It may also have `secrets`: strings, such as its key, for the runtime to keep hidden. And
+    `provider`, a name for traces."""
 
     @property
     def name(self) -> str: ...

@@ -33,6 +33,7 @@ class Line(msgspec.Struct, frozen=True):
     respond: Respond
     pace: Pace
     circuit: Circuit
+    provider: str
 
 
 class ModelCalls:
@@ -110,7 +111,9 @@ class ModelCalls:
             step, window = conversation.step + 1, milliseconds(due - began)
             if note is not None and note == conversation.note:  # from an earlier try
                 note, repair = None, False
-            job.record(ModelStarted(step, attempt, window, last, note, line.name, repair))
+            job.record(
+                ModelStarted(step, attempt, window, last, note, line.name, repair, line.provider)
+            )
             if job.resumed:
                 await job.log.commit()  # so that the log shows it, if this host dies too
             self._began, self._expired = began, False

@@ -216,7 +216,7 @@ class Retrier:
             return None
         record = call.record(verdict, job.clock())
         shown = record.error.message if record.error else verdict.value and verdict.value.text
-        job.record(CallEnded(record, clip(shown or "", 1_000), serves=call.serves))
+        job.record(CallEnded(record, clip(shown or "", 1_000), "", call.serves, verdict.ran_ms))
         if call.serves is not None and call.key != call.serves and call.outcome == "done":
             job.record(EffectSettled(call.serves, "undone", "undo"))
             job.log.hurry()

@@ -96,6 +96,8 @@ class TaskLog:
         log.seq = log.stored = last.seq
         log.version = log._claimed_at = last.version + 1
         log.ended = next((event for event in stored if isinstance(event, TaskEnded)), None)
+        if log.audience is not None:
+            log.audience.recall(stored)
         return log
 
     def add(self, event: Event) -> None:
@@ -109,7 +111,7 @@ class TaskLog:
             self.seq -= 1
             raise
         if self.audience is not None:
-            self.audience.unseen.append(event)
+            self.audience.add(event, self._lines[-1])
         if self._listeners:
             self._journal.store_now(self)
         elif (self._lingers or self.audience) and len(self._lines) == 1:

@@ -247,7 +247,7 @@ class ToolCalls:
             if reading and not value.lost:
                 digest = call.digest
                 shown = self._note_read(call, own, value, record.value, shown)
-        job.record(CallEnded(record, shown, digest))
+        job.record(CallEnded(record, shown, digest, None, verdict.ran_ms))
         del self._open[call.number]
         if own is not None and own.tool.guarded:
             job.follow_pause()  # it may have ended while it waited for a person

@@ -51,7 +51,8 @@ async def brief_all(
     lines = {}
     for key, model in {id(it): it for agent in agents for it in agent.models}.items():
         respond = await stack.enter_async_context(model.connect())
-        lines[key] = Line(clean(str(model.name)), respond, Pace(), Circuit(Breaker()))
+        name, provider = clean(str(model.name)), clean(str(getattr(model, "provider", "")))
+        lines[key] = Line(name, respond, Pace(), Circuit(Breaker()), provider)
     found: dict[BaseTool | ToolSource, Sequence[BaseTool]] = {}
     for item in dict.fromkeys(item for agent in agents for item in agent.tools):
         if isinstance(item, ToolSource):

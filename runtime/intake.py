@@ -15,6 +15,7 @@ from heeler.actors.folders import new_scratch
 from heeler.actors.job import Job
 from heeler.actors.limits import Limits
 from heeler.actors.model import size_of
+from heeler.actors.observers import trace_of_caller
 from heeler.actors.records import Status
 from heeler.actors.secrets import Secrets
 from heeler.actors.store import Store, read_events
@@ -103,7 +104,7 @@ def call_submission(
 
 def _trace(roster: Roster, options: Mapping[str, Any]) -> str | None:
     if (given := options.get("trace")) is None:
-        return next(filter(None, (it.trace_of_caller() for it in roster.journal.observers)), None)
+        return trace_of_caller(roster.journal.observers)
     if not isinstance(given, str) or not TRACEPARENT.fullmatch(given):
         raise ValueError(f"trace must be a W3C traceparent; got {given!r}.")
     return given

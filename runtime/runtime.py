@@ -219,7 +219,9 @@ class Runtime:
         options |= {"max_tasks": self._declared.max_tasks, "drain": self._declared.drain}
         options |= changes
         # Only once the limits are there can it be told whether `retain` is enough for them.
-        copy = Runtime(self.agents.values() if agents is None else agents, **options | {"retain": None})
+        copy = Runtime(
+            self.agents.values() if agents is None else agents, **options | {"retain": None}
+        )
         copy._declared = dataclasses.replace(copy._declared, retain=options["retain"])
         copy._tuning = dataclasses.replace(
             self._tuning,

@@ -55,9 +55,9 @@ class _Task:
             case events.CallStarted():
                 self._tries[event.call_id] = event
             case events.CallEnded():  # a try that has not failed by now has succeeded
-                self._end_try(event.record.call_id, event.at, "answered")
+                self._end_try(event.record.call_id, event, "answered")
             case events.TryFailed():
-                self._end_try(event.call_id, event.at, _end_of(event))
+                self._end_try(event.call_id, event, _end_of(event))
             case events.ModelStarted():
                 self._asked = event
             case events.ModelReplied():
@@ -70,11 +70,13 @@ class _Task:
                 self._tries.clear()
                 self._asked = None
 
-    def _end_try(self, call_id: str, at: float, end: End | None) -> None:
+    def _end_try(
+        self, call_id: str, ended: events.CallEnded | events.TryFailed, end: End | None
+    ) -> None:
         if (started := self._tries.pop(call_id, None)) and end:
-            # What goes beyond the window was spent waiting for a slot, or on being stopped.
             allowed = started.window_ms / 1000
-            seconds = min(max(at - started.at, 0), allowed)
+            ran = ended.at - started.at if ended.ran_ms is None else ended.ran_ms / 1000  # format 1
+            seconds = min(max(ran, 0), allowed)  # the rest was spent on being stopped
             self._samples.tools[started.tool].append(Sample(seconds, end, started.at, allowed))
 
     def _end_request(self, elapsed_ms: float, end: End | None) -> None:

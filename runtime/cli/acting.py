@@ -25,7 +25,9 @@ def cancel(
     json: JsonOption = False,
 ) -> None:
     """Stop a task and undo its effects. The status is 0 only if it is now cancelled."""
-    task = ask(store, url, lambda desk: desk.cancel(task_id, forms.Cancelling(undo=undo)), acts=True)
+    task = ask(
+        store, url, lambda desk: desk.cancel(task_id, forms.Cancelling(undo=undo)), acts=True
+    )
     if task.stop is None:
         said = "No runtime has this task. The cancel is stored, for the next one that takes it."
     elif task.status != "cancelled":

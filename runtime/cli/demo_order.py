@@ -57,5 +57,5 @@ async def show_order(console: Console) -> bool:
 
     count = (f"{len(taken)} order", "green" if len(taken) == 1 else "red")
     console.print(Text.assemble((f"{'check':>16} ", "bold"), "the shop has ", count, "\n"))
-    console.print(*residue_lines(result), sep="\n")
+    console.print(*residue_lines(result.residue), sep="\n")
     return len(taken) == 1 and result.status == "needs_review"

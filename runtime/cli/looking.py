@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from heeler.actors.events import Event
+from heeler.actors.store import TaskSummary
 from heeler.advice import as_toml
 from heeler.cli import output, tables
 from heeler.cli.output import JsonOption
@@ -12,7 +13,6 @@ from heeler.cli.places import IdArgument, StoreOption, UrlOption, ask, complete_
 from heeler.cli.render import Timeline, report_lines, residue_lines
 from heeler.desk import forms
 from heeler.desk.desk import Desk
-from heeler.actors.store import TaskSummary
 from heeler.views import TaskView
 
 
@@ -51,7 +51,8 @@ def tasks(
 def show(
     task_id: IdArgument,
     follow: Annotated[
-        bool, typer.Option("--follow", "-f", help="Wait for its end. The status is then as for run.")
+        bool,
+        typer.Option("--follow", "-f", help="Wait for its end. The status is then as for run."),
     ] = False,
     store: StoreOption = None,
     url: UrlOption = None,
@@ -71,9 +72,13 @@ def show(
 
     task = ask(store, url, read, acts=follow)
     if json:
-        output.print_json({"id": task.id, "status": task.status, "result": task.result(), "events": seen})
+        output.print_json(
+            {"id": task.id, "status": task.status, "result": task.result(), "events": seen}
+        )
     elif task.stop is None:
-        console.print("No final state is stored: the task runs, or waits for a runtime or a person.")
+        console.print(
+            "No final state is stored: the task runs, or waits for a runtime or a person."
+        )
     else:
         for line in residue_lines(task.residue):
             console.print(line)
@@ -107,7 +112,9 @@ def tools(url: UrlOption = None, json: JsonOption = False) -> None:
 
 
 def doctor(
-    task_id: Annotated[str | None, typer.Argument(metavar="[ID]", autocompletion=complete_id)] = None,
+    task_id: Annotated[
+        str | None, typer.Argument(metavar="[ID]", autocompletion=complete_id)
+    ] = None,
     store: StoreOption = None,
     url: UrlOption = None,
     json: JsonOption = False,

@@ -40,7 +40,14 @@ def failing_in_one_line() -> Iterator[None]:
         yield
     except (Unavailable, Overloaded, Suspended) as error:
         fail(str(error), TRY_LATER)
-    except (UsageError, JournalError, LookupError, WorkerError, ValueError, ConnectionError) as error:
+    except (
+        UsageError,
+        JournalError,
+        LookupError,
+        WorkerError,
+        ValueError,
+        ConnectionError,
+    ) as error:
         fail(str(error))
 
 

@@ -28,7 +28,11 @@ UrlOption = Annotated[str | None, typer.Option(metavar="URL", help="A running da
 
 
 def ask(
-    store: str | None, url: str | None, request: Callable[[Desk], Awaitable[T]], *, acts: bool = False
+    store: str | None,
+    url: str | None,
+    request: Callable[[Desk], Awaitable[T]],
+    *,
+    acts: bool = False,
 ) -> T:
     async def at_the_desk() -> T:
         async with _desk(store, url, acts) as desk:

@@ -7,21 +7,25 @@ from typing import TYPE_CHECKING
 
 import msgspec
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
 from heeler.actors import events
 from heeler.actors.events import Event
 from heeler.actors.records import CallRecord, Residue
 from heeler.views import Approval
-from heeler.actors.store import TaskSummary
 
 if TYPE_CHECKING:
     from heeler.doctor import Report
 
 # Control characters, and those that reorder the text around them.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-_COLOURS = {"completed": "green", "approved": "green", "running": "cyan", "closed": "green", "off": "dim"}
+_COLOURS = {
+    "completed": "green",
+    "approved": "green",
+    "running": "cyan",
+    "closed": "green",
+    "off": "dim",
+}
 _COLOURS |= dict.fromkeys(
     ("cancelled", "refused", "degraded", "suspended", "awaiting_approval", "recovering"), "yellow"
 )
@@ -169,9 +173,7 @@ def describe_request(asked: events.ApprovalAsked | Approval) -> str:
 
 def _describe_call(record: CallRecord, shown: str) -> Sequence[str | Text]:
     failed = record.error and record.status != "degraded"
-    said = brief(
-        record.error.message if record.error and failed else shown, 400 if failed else 160
-    )
+    said = brief(record.error.message if record.error and failed else shown, 400 if failed else 160)
     unknown = " Whether it took effect is unknown." if record.outcome == "unknown" else ""
     took = f" after {duration(record.elapsed_ms)}: {said}{unknown}"
     return f"{brief(record.tool)} ", coloured(record.status), took

@@ -63,14 +63,20 @@ def run(
     store: places.StoreOption = None,
     json: output.JsonOption = False,
 ) -> None:
-    """Run one task, here or on the daemon whose URL is APP. The status is 0 only if it completed."""
+    """Run one task, here or on a daemon whose URL is APP. Exits with 0 only if it completed."""
     logging.basicConfig(format="heeler: %(message)s")
     try:
         earlier = read_history_file(history) if history else []
     except (OSError, ValueError, RecursionError) as error:
         output.fail(f"Cannot use {history} as history. {_explain(error)}")
     limits = None if deadline is None else forms.LimitsForm(deadline=deadline)
-    fields = {"input": prompt, "session": session, "user": user, "history": earlier, "limits": limits}
+    fields = {
+        "input": prompt,
+        "session": session,
+        "user": user,
+        "history": earlier,
+        "limits": limits,
+    }
     # What the app prints must not mix with the answer.
     with redirect_stdout(sys.stderr):
         place: str | Runtime = target
@@ -95,7 +101,10 @@ async def _run_task(
             form.changed_limits()  # a mistake there should not even make a journal
             desk, drain = Desk(await stack.enter_async_context(place)), place.drain
         else:
-            desk, drain = await stack.enter_async_context(places.daemon_at(place)), _DRAIN_ON_A_DAEMON
+            desk, drain = (
+                await stack.enter_async_context(places.daemon_at(place)),
+                _DRAIN_ON_A_DAEMON,
+            )
             offered = [it.name for it in (await desk.tools()).agents if it.takes_tasks]
             form = forms.Submission(choose_agent(offered, agent), **fields)
         task_id = (await desk.submit(form, key)).id

@@ -61,7 +61,7 @@ def serve(
         for observer in runtime.observers:
             if isinstance(observer, telemetry.Metrics):
                 observer.watch(runtime)
-        reload = app.config and logged(partial(app.config.reload, runtime))
+        reload = logged(partial(app.config.reload, runtime)) if app.config else None
         api = Api(
             runtime,
             token=token,
@@ -90,7 +90,7 @@ def _listen(host: str, port: int) -> socket.socket:
     try:
         return socket.create_server((host, port), family=family, backlog=2048)
     except OSError as error:
-        why = os.strerror(error.errno) if (error.errno or 0) > 0 else error
+        why = os.strerror(error.errno) if error.errno and error.errno > 0 else error
         raise output.UsageError(f"Cannot listen on {host}, port {port}: {why}.") from None
 
 

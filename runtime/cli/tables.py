@@ -43,7 +43,9 @@ def approval_lines(page: ApprovalPage) -> Iterator[str]:
 
 
 def tool_table(workforce: Workforce) -> Table:
-    table = _table("NAME", "EFFECT", "RUNS IN", "TIMEOUT", "RETRIES", "RUNNING", "WAITING", "BREAKER", "HEALTH")
+    table = _table(
+        "NAME", "EFFECT", "RUNS IN", "TIMEOUT", "RETRIES", "RUNNING", "WAITING", "BREAKER", "HEALTH"
+    )
     for tool in workforce.tools:
         running = f"{tool.running} of {tool.concurrency}" if tool.concurrency else str(tool.running)
         table.add_row(
@@ -61,7 +63,9 @@ def tree(view: TreeView) -> Group:
     for peer in view.runtimes:
         lease = f"{max(peer.lease_until - time.time(), 0):.0f} s left"
         name = f"{peer.id} (this one)" if peer.id == view.self else peer.id
-        runtimes.add_row(name, str(peer.pid), f"{peer.tasks:,}", coloured("gone") if peer.gone else lease)
+        runtimes.add_row(
+            name, str(peer.pid), f"{peer.tasks:,}", coloured("gone") if peer.gone else lease
+        )
     if view.root is None:
         found = runtimes if view.runtimes else "No runtime has this journal open."
         return Group(found, "For the actors of a daemon, give its --url.")

@@ -32,7 +32,7 @@ class ServeSettings(msgspec.Struct, frozen=True, kw_only=True):
     max_body: int = 8 * 2**20
     max_requests: int = 10_000
     log_format: Literal["text", "json"] = "text"
-    log_level: str = "info"
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
     log_content: bool = False
     tracing: bool = False
 
@@ -119,7 +119,9 @@ class Config:
         options: Any = {"store": self.store, **self._options, **overrides, "secrets": secrets}
         return Runtime(self._agents, **options | {"retain": None})  # that depends on the limits
 
-    def _apply(self, runtime: Runtime, in_force: _InForce, document: Document, limits: Table) -> None:
+    def _apply(
+        self, runtime: Runtime, in_force: _InForce, document: Document, limits: Table
+    ) -> None:
         limits = {key: it for key, it in limits.items() if key not in in_force.overridden}
         put_in_force(runtime, limits, self._unused(document))
         in_force.limits = limits

@@ -166,7 +166,7 @@ _SERVE: Keys = {
     "max_body": SIZE,
     "max_requests": COUNT,
     "log_format": choice(("text", "json")),
-    "log_level": choice(("debug", "info", "warning", "error", "critical")),
+    "log_level": choice(("debug", "info", "warning", "error")),
     **dict.fromkeys(("log_content", "tracing"), FLAG),
 }
 

@@ -11,6 +11,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from heeler import dashboard
 from heeler.actors.values import to_json
 from heeler.daemon.guard import CHALLENGE, Guard
 from heeler.daemon.problems import problem, problem_from
@@ -175,9 +176,7 @@ class Api:
 
     @cached_property
     def _page(self) -> tuple[bytes, dict[str, str]]:
-        from heeler.dashboard import page
-
-        return page()
+        return dashboard.page()
 
 
 class _Place:

@@ -2,7 +2,6 @@
 
 import hmac
 import os
-import re
 from collections.abc import Mapping
 
 from starlette.exceptions import HTTPException

@@ -8,6 +8,7 @@ import msgspec
 
 from heeler.actors.events import AnyEvent
 from heeler.daemon.problems import PROBLEM_JSON
+from heeler.daemon.reading import KEY
 from heeler.desk.routes import ROUTES, Route
 from heeler.intake import MAX_KEY
 from heeler.views import Problem
@@ -25,8 +26,8 @@ _PROBLEMS = {
     503: "The runtime is not running, or the journal has failed. See Retry-After.",
 }
 _HEADERS = {
-    "submit": ("Idempotency-Key", {"type": "string", "pattern": f"^[!#-~]{{1,{MAX_KEY}}}$"}),
-    "events": ("Last-Event-ID", {"type": "string", "pattern": "^(0|[1-9][0-9]{0,8})$"}),
+    "submit": ("Idempotency-Key", {"type": "string", "pattern": KEY.pattern, "maxLength": MAX_KEY}),
+    "events": ("Last-Event-ID", {"type": "string"}),
 }
 _NOT_ENDED = ("submit", "cancel")
 

@@ -10,11 +10,12 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 from heeler.desk.desk import Invalid
-from heeler.desk.forms import Form, LimitsForm
+from heeler.desk.forms import Following, Form, LimitsForm
 from heeler.intake import TRACEPARENT
 from heeler.supervisors.options import nearest
 
 BODY_WITHIN = 30.0
+KEY = re.compile("^[!-~]([ -~]*[!-~])?$")
 
 _UNKNOWN_FIELD = re.compile(r"unknown field `(.*?)`( - at `\$\.limits`)?")
 
@@ -22,7 +23,7 @@ _UNKNOWN_FIELD = re.compile(r"unknown field `(.*?)`( - at `\$\.limits`)?")
 async def read_form(request: Request, form: type[Form], max_body: int) -> Any:
     try:
         if request.method != "POST":
-            return msgspec.convert(_query(request), form, strict=False)
+            return _read_query(request, form)
         if request.scope["query_string"]:  # or ?undo=false would be ignored, and the undos run
             raise Invalid("A POST takes its options in a JSON body, and none in the query.")
         return msgspec.json.decode(await _body(request, max_body) or b"{}", type=form)
@@ -38,10 +39,12 @@ async def read_form(request: Request, form: type[Form], max_body: int) -> Any:
 
 def idempotency_key(request: Request) -> str | None:
     """With or without the quotes that the draft standard puts round it."""
-    keys = {key.strip().strip('"') for key in request.headers.getlist("idempotency-key")}
-    if len(keys) > 1 or "" in keys:
-        raise Invalid("Idempotency-Key must be given once, and not be empty.")
-    return keys.pop() if keys else None
+    if not (keys := request.headers.getlist("idempotency-key")):
+        return None
+    key = keys[0].strip()
+    if len(keys) > 1 or not KEY.fullmatch(key):
+        raise Invalid("Idempotency-Key must be given once, as printable ASCII.")
+    return key[1:-1] if len(key) > 2 and key[0] == key[-1] == '"' else key
 
 
 def trace_of(request: Request) -> str | None:
@@ -50,13 +53,17 @@ def trace_of(request: Request) -> str | None:
     return given if given and TRACEPARENT.fullmatch(given) else None
 
 
-def _query(request: Request) -> dict[str, str]:
+def _read_query(request: Request, form: type[Form]) -> Form:
     query = dict(request.query_params)
     if len(query) < len(request.query_params.multi_items()):
         raise Invalid("Each parameter of the query may be given once.")
-    if request.url.path.endswith("/events") and (last := request.headers.get("last-event-id")):
-        query["after"] = last  # a browser that reconnects repeats its first query
-    return query
+    filled = msgspec.convert(query, form, strict=False)
+    for name in (name for name in query if getattr(filled, name) is None):
+        raise Invalid(f"`{name}` cannot be null. Leave it out.")
+    if form is Following and (last := request.headers.get("last-event-id")):
+        # A browser that reconnects repeats its first query.
+        return msgspec.convert(query | {"after": last}, form, strict=False)
+    return filled
 
 
 async def _body(request: Request, max_body: int) -> bytes:

@@ -47,7 +47,9 @@ class RemoteDesk:
         heard_at, ended = None, False
         while True:
             try:
-                async with await self._send(ROUTES["events"], task_id, form, timeout=_STREAM_LIMITS) as reply:
+                async with await self._send(
+                    ROUTES["events"], task_id, form, timeout=_STREAM_LIMITS
+                ) as reply:
                     parser = EventParser()
                     async for data in reply.content.iter_any():
                         heard_at = time.monotonic()
@@ -75,7 +77,9 @@ class RemoteDesk:
             raise Invalid(f"What answers at {self._url} is not this Heeler: {error}.") from None
 
     async def _send(self, route: Route, *arguments: Any, **options: Any) -> aiohttp.ClientResponse:
-        url = self._url + route.path.format(id=quote(arguments[0], "") if route.names_a_task else "")
+        url = self._url + route.path.format(
+            id=quote(arguments[0], "") if route.names_a_task else ""
+        )
         if route.form is not None:
             options |= _filled_in(route, arguments[-1])
         reply = await self._session.request(route.method, url, allow_redirects=False, **options)
@@ -99,4 +103,6 @@ def _filled_in(route: Route, form: Form) -> dict[str, Any]:
     fields = msgspec.to_builtins(form)
     if route.method == "POST":
         return {"json": fields}
-    return {"params": {name: str(it).lower() if type(it) is bool else it for name, it in fields.items()}}
+    return {
+        "params": {name: str(it).lower() if type(it) is bool else it for name, it in fields.items()}
+    }

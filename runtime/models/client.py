@@ -16,6 +16,7 @@ from heeler.models.endpoint import Endpoint
 
 
 class Provider(msgspec.Struct, frozen=True):
+    name: str
     base_url: str
     key_variable: str
 
@@ -24,8 +25,8 @@ class Provider(msgspec.Struct, frozen=True):
         return urlsplit(base_url)[:2] == urlsplit(self.base_url)[:2]
 
 
-OPENAI = Provider("https://api.openai.com/v1", "OPENAI_API_KEY")
-ANTHROPIC = Provider("https://api.anthropic.com/v1", "ANTHROPIC_API_KEY")
+OPENAI = Provider("openai", "https://api.openai.com/v1", "OPENAI_API_KEY")
+ANTHROPIC = Provider("anthropic", "https://api.anthropic.com/v1", "ANTHROPIC_API_KEY")
 
 
 class Client(ABC):
@@ -45,7 +46,8 @@ class Client(ABC):
         read_timeout: float,
     ) -> None:
         self.name = name
-        self._provider = provider
+        self.provider = provider.name
+        self._key_variable = provider.key_variable
         is_own = provider.owns(base_url)
         key = (api_key or (os.environ.get(provider.key_variable, "") if is_own else "")).strip()
         sent = {"authorization": f"Bearer {key}"} if key else {}
@@ -73,7 +75,7 @@ class Client(ABC):
 
         if self._lacks_key:
             raise ValueError(
-                f"{self!r} has no key. Set {self._provider.key_variable}, or pass api_key= or "
+                f"{self!r} has no key. Set {self._key_variable}, or pass api_key= or "
                 "another base_url=."
             )
         async with Transport.open(self._endpoint) as transport:

@@ -25,7 +25,7 @@ class Counts:
         self.approvals = Counter("approvals", "agent decision", "Approvals that were closed.")
         self.calls = Counter("tool_calls", "tool status", "Calls, each over all its tries.")
         self.tries = Counter("tool_tries", "tool status", "Single tries.")
-        self.try_seconds = Histogram("tool_try_seconds", "tool", "With any wait for a slot.")
+        self.try_seconds = Histogram("tool_try_seconds", "tool", "Without any wait for a slot.")
         self.model_calls = Counter("model_calls", "model status", "Single requests.")
         self.model_seconds = Histogram("model_call_seconds", "model", "Of single requests.")
         self.tokens = Counter("model_tokens", "model type", "Input includes cached.")
@@ -138,15 +138,15 @@ class Counting(TryFollower):
     def try_failed(self, this: FailedTry) -> None:
         tool = this.started.tool
         self._counts.tries.add((tool, status_of(this.failed.code)))
-        self._counts.try_seconds.add((tool,), this.failed.at - this.started.at)
+        self._counts.try_seconds.add((tool,), (this.failed.ran_ms or 0) / 1000)
         if this.failed.code == "timeout":
-            self._counts.timeouts.add(("tool", tool, this.layer))
+            self._counts.timeouts.add(("tool", tool, this.failed.stage))
 
     def call_ended(self, ended: events.CallEnded, succeeded: events.CallStarted | None) -> None:
         self._counts.calls.add((tool_of(ended, self._submitted), ended.record.status))
         if succeeded is not None:
             self._counts.tries.add((succeeded.tool, "completed"))
-            self._counts.try_seconds.add((succeeded.tool,), ended.at - succeeded.at)
+            self._counts.try_seconds.add((succeeded.tool,), (ended.ran_ms or 0) / 1000)
         if self._awaiting:  # nothing else runs while a person decides, so it was cancelled
             self._set_awaiting(False)
 

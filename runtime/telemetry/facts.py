@@ -20,7 +20,7 @@ _FIELDS: dict[type[events.Event], str] = {
     events.ChildStarted: "call_id child=task_id",
     events.ChildEnded: "child=task_id status",
     events.CallStarted: "call_id tool attempt window_ms effect",
-    events.TryFailed: "call_id code outcome",
+    events.TryFailed: "call_id code layer=stage outcome",
     events.CallProgress: "call_id",
     events.CallRetrying: f"call_id tool=error.tool {_ERROR} retry_in",
     events.CallEnded: "call_id=record.call_id status=record.status outcome=record.outcome "

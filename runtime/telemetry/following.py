@@ -46,7 +46,6 @@ def as_text(content: object) -> str:
 class FailedTry(msgspec.Struct, frozen=True, gc=False):
     started: events.CallStarted
     failed: events.TryFailed
-    layer: str
     message: str
 
 
@@ -62,7 +61,7 @@ class TryFollower(Follower):
     def __init__(self) -> None:
         self._tries: dict[str, events.CallStarted] = {}
         self._failures: dict[str, events.TryFailed] = {}
-        """Held back until the call's next event, which names the layer."""
+        """Held back until the call's next event, which may have the message."""
 
     def see(self, event: events.Event) -> None:
         if (handler := self._handlers.get(type(event))) is not None:
@@ -98,8 +97,5 @@ class TryFollower(Follower):
     def _explain(self, call_id: str, error: CallError | None) -> None:
         if (failed := self._failures.pop(call_id, None)) is None:
             return
-        if error is not None and error.code == failed.code:
-            layer, message = error.stage, error.message
-        else:  # a fallback or a check came next, and no event gives the details
-            layer, message = "tool" if failed.counts_as else "task", ""
-        self.try_failed(FailedTry(self._tries.pop(call_id), failed, layer, message))
+        message = error.message if error is not None and error.code == failed.code else ""
+        self.try_failed(FailedTry(self._tries.pop(call_id), failed, message))

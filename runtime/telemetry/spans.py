@@ -77,6 +77,9 @@ class Spans(TryFollower):
 
     def on_model_started(self, event: events.ModelStarted) -> None:
         found = {"gen_ai.request.model": event.model, "heeler.step": event.step}
+        if event.provider and self._task is not None:
+            found["gen_ai.provider.name"] = event.provider
+            self._task.set_attribute("gen_ai.provider.name", event.provider)
         self._chat = self._start("chat", event.model, event.at, found | _window(event))
 
     def on_model_replied(self, event: events.ModelReplied) -> None:
@@ -103,7 +106,7 @@ class Spans(TryFollower):
 
     def try_failed(self, this: FailedTry) -> None:
         span, failed = self._tools.pop(this.failed.call_id), this.failed
-        self._mark(span, failed.code, this.layer, this.message, failed.code != "cancelled")
+        self._mark(span, failed.code, failed.stage, this.message, failed.code != "cancelled")
         self._end(span, failed.at, {"heeler.outcome": failed.outcome})
 
     def call_ended(self, ended: events.CallEnded, succeeded: events.CallStarted | None) -> None:

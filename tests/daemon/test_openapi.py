@@ -15,6 +15,10 @@ SETTINGS = """
 [[operations]]
 include-operation-id = "submit"
 checks.positive_data_acceptance.expected-statuses = ["2xx", "422"]
+
+[[operations]]
+include-operation-id = "events"
+parameters."Last-Event-ID" = "1"
 """
 
 

@@ -169,3 +169,12 @@ async def test_an_empty_journal_and_a_bad_count_are_explained():
     assert "No tool or model" in as_toml(await advise(store))
     with pytest.raises(ValueError, match="tasks"):
         await advise(store, tasks=0)
+
+
+def test_the_wait_for_a_slot_is_no_part_of_a_sample():
+    made = napping(concurrency=1)
+
+    async def work(runtime):
+        await asyncio.gather(*(runtime.call(made, {"seconds": 1}) for _ in range(100)))
+
+    assert limits_in(advice_after(work)) == {"tools": {"nap": {"timeout": "1.5s"}}}

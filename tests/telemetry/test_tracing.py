@@ -178,3 +178,11 @@ def test_another_protocol_and_a_missing_exporter_are_explained(monkeypatch):
     monkeypatch.setitem(sys.modules, "opentelemetry.exporter.otlp.proto.http.trace_exporter", None)
     with pytest.raises(ImportError, match="`otel` extra"), tracing_from_environment():
         pass
+
+
+async def test_spans_name_the_provider(spans):
+    agent = talkative()
+    agent.model.provider = "a-provider"
+    await run_observed(spans.tracing, agent)
+    named = spans.named("chat scripted") + spans.named("invoke_agent test")
+    assert {span.attributes["gen_ai.provider.name"] for span in named} == {"a-provider"}
