@@ -25,7 +25,7 @@ _PROBLEMS = {
     429: "There are too many tasks or requests. See Retry-After.",
     503: "The runtime is not running, or the journal has failed. See Retry-After.",
 }
-_HEADERS = {
+_HEADERS: dict[str, tuple[str, dict[str, Any]]] = {
     "submit": ("Idempotency-Key", {"type": "string", "pattern": KEY.pattern, "maxLength": MAX_KEY}),
     "events": ("Last-Event-ID", {"type": "string"}),
 }

@@ -108,15 +108,12 @@ class Timeline {
     this.tokens += usage.input_tokens + usage.output_tokens;
   }
 
-  on_try_failed({ call_id, code, outcome, counts_as, abandoned }) {
+  on_try_failed({ call_id, code, outcome, stage, abandoned }) {
     const row = this.#lastTry(call_id);
     if (!row) return;
-    // Its error may never follow, but a timeout that is a fault and fills the window is the tool's.
-    const filled = this.#time - row.from > row.window - 0.002; // timers may fire a shade early
-    const own = code === "timeout" && counts_as === "fault" && filled;
     const status = code === "cancelled" ? code : "failed";
     const left = abandoned ? "Some of its work would not stop." : null;
-    this.#end(row, { status, code, layer: own ? "tool" : null, outcome }, { Abandoned: left });
+    this.#end(row, { status, code, layer: stage, outcome }, { Abandoned: left });
   }
 
   on_call_retrying({ call_id, error, retry_in }) {
