@@ -63,8 +63,16 @@ class Circuit:
         if rule is None and not self.closed:
             self._until, self.calm = -inf, True
             self._begin_phase(closed=True)
-            self._changed.set()
-            self._changed.clear()
+            self._wake_all()
+
+    def open_until(self, until: float, now: float) -> bool:
+        """On another worker's word. False if it is open already, or has no rule."""
+        if self._rule is None or self.open_for(now):
+            return False
+        self._until, self.calm = min(until, now + self._rule.open_for), False
+        self._begin_phase(closed=False)
+        self._wake_all()
+        return True
 
     def state(self, now: float) -> BreakerState:
         if self.closed:
@@ -116,6 +124,9 @@ class Circuit:
             self._answers = self._answers // 2 if fault else self._answers + 1
         if self._answers >= _HEALED_AFTER:
             self._begin_phase(closed=True)
+        self._wake_all()
+
+    def _wake_all(self) -> None:
         self._changed.set()
         self._changed.clear()
 

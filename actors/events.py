@@ -50,6 +50,8 @@ class TaskSubmitted(Event, frozen=True, omit_defaults=True, tag="task_submitted"
     """For a single call: the key of an earlier one, whose outcome is unknown, that it repeats."""
     trace: str | None = None
     """The W3C `traceparent` of its caller."""
+    queued: bool = False
+    """Its submitter did not begin it, and left it for a runtime with a free slot."""
 
 
 class TurnBegan(Event, frozen=True, tag="turn_began"):
@@ -227,6 +229,8 @@ class TaskResumed(Event, frozen=True, tag="task_resumed"):
     """The first write of a new owner."""
 
     owner: str
+    tools: tuple[str, ...] | None = None
+    """Only if it takes the task from the queue: the names of those that the model is offered."""
 
 
 class LoopBlocked(Event, frozen=True, tag="loop_blocked"):

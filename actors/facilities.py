@@ -10,6 +10,7 @@ from heeler.actors.agent_tool import Family
 from heeler.actors.lease import Lease
 from heeler.actors.locks import Locks
 from heeler.actors.secrets import Secrets
+from heeler.actors.slots import TaskSlots
 from heeler.actors.stops import Ending
 from heeler.actors.store import Store
 from heeler.supervisors.timing import Clock, Timers
@@ -25,6 +26,7 @@ class Facilities(msgspec.Struct, frozen=True):
     task_deps: Callable[[str | None, Any], Any] | None
     store: Store
     jobs: Mapping[str, "Job"]
+    slots: TaskSlots
     family: Family
     secrets: Secrets | None
     timers: Timers
@@ -41,6 +43,8 @@ class Facilities(msgspec.Struct, frozen=True):
     blame: Callable[[float], str | None]
     """Names what has blocked the loop since a given time, if anything has."""
     on_release: Callable[["Job"], object]
+    wait_for_end: Callable[[str], Awaitable[None]]
+    """Of a task that runs elsewhere. It may return sooner."""
     trial: asyncio.Lock
     """Held by the one call that is under suspicion of killing its hosts."""
 

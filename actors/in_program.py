@@ -68,4 +68,6 @@ def failure_of_death(death: ProcessEnded, this: Try) -> Failure:
         return Failure("start_failed", "process", message, harmless=True)
     if cause in ("memory", "cpu"):
         return Failure(f"{cause}_limit", "process", message)
-    return Failure("crashed", "keeper" if cause == "keeper" else "process", message, fault=True)
+    return Failure(
+        "crashed", "keeper" if cause in ("keeper", "permit") else "process", message, fault=True
+    )

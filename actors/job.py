@@ -57,6 +57,7 @@ class Job:
     quiet: asyncio.Future[None] | None = None
     """For a parent, which waits until this task's calls have stopped."""
     _paused = 0.0
+    _awaiting = False
     _resting: frozenset[asyncio.Future[None]] = frozenset()
     _has_own_deps = False
 
@@ -76,10 +77,10 @@ class Job:
         self.facilities = facilities
         self.timers, self.now = facilities.timers, facilities.now
         self.loop, self.clock = log.loop, self.timers.clock
-        self.resumed = log.stored > 0
-        age = max(self.now() - state.submitted.at, 0) if self.resumed else 0
+        self.resumed = log.stored > 0 and not state.queued
+        age = max(self.now() - state.submitted.at, 0) if log.stored else 0
         self.budget = Budget(limits, self.clock() - age)
-        late = self.resumed and age > limits.deadline + state.paused and not state.awaiting
+        late = age > limits.deadline + state.paused and not state.awaiting
         self.late_because = "no runtime was running it" if late else None
         self.deps = facilities.deps
         self.premises: Premises | None = Premises(self) if self.resumed else None
@@ -113,7 +114,7 @@ class Job:
     def still_ours(self) -> bool:
         """Whether no other runtime can have taken the task over by now."""
         lease = self.facilities.lease
-        return lease is None or (self.now() < lease.expires_at and self.leaving is not LEASE_LOST)
+        return lease is None or (lease.holds and self.leaving is not LEASE_LOST)
 
     def record(self, event: Event) -> None:
         self.log.add(event)
@@ -124,6 +125,9 @@ class Job:
 
     def follow_pause(self) -> None:
         """Bring the deadline and the listed status into line with the state's approvals."""
+        if (awaiting := self.state.awaiting is not None) != self._awaiting:
+            self._awaiting = awaiting
+            self.facilities.slots.note_wait(self.id, 1 if awaiting else -1)
         if (paused := self.state.paused) != self._paused:
             self.budget.shift(paused - self._paused)
             self._paused = paused

@@ -9,12 +9,11 @@ from itertools import islice
 from heeler.actors.errors import JournalError
 from heeler.actors.observers import Observer
 from heeler.actors.secrets import Secrets
-from heeler.actors.store import InstantStore, Store
+from heeler.actors.store import InstantStore, Store, clock_of_store
 from heeler.actors.task_log import TaskLog
 from heeler.actors.values import to_json
 from heeler.supervisors.actor import Actor
 from heeler.supervisors.address import Address
-from heeler.supervisors.timing import wall_clock_of
 
 logger = logging.getLogger("heeler")
 
@@ -35,7 +34,7 @@ class Journal:
         self.secrets = secrets
         self.encode = to_json if secrets is None else secrets.to_json_without
         self.loop = asyncio.get_running_loop()
-        self.now = wall_clock_of(self.loop)
+        self.now = clock_of_store(store)
         self.owner = os.urandom(8).hex()
         """The id under which this runtime holds tasks and locks."""
         self.instant = store if isinstance(store, InstantStore) else None

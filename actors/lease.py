@@ -3,35 +3,63 @@
 import logging
 import os
 import socket
-from collections.abc import Container
+import time
+from collections.abc import Container, Iterable
 from functools import cache
+from math import inf
 from pathlib import Path
 
 import msgspec
 
 from heeler.actors.errors import JournalError
 from heeler.actors.journal import Journal
-from heeler.actors.store import Owner, SharedStore
+from heeler.actors.store import ClusterStore, Owner, SharedStore
 from heeler.actors.words import Cancel
+from heeler.supervisors.processes.permit import Permit
+from heeler.supervisors.timing import GRACE, clock_of
 
 logger = logging.getLogger("heeler")
+
+TO_KILL = 2 * GRACE
 
 
 class Lease:
     """Outlasts the steward, so that its crash costs no task its owner."""
 
-    def __init__(self, store: SharedStore, journal: Journal, seconds: float) -> None:
+    def __init__(
+        self,
+        store: SharedStore,
+        journal: Journal,
+        seconds: float,
+        agents: Iterable[str],
+        slots: int | None,
+    ) -> None:
         self.store = store
         self.seconds = seconds
         self._now, self._doubted = journal.now, journal.doubted
-        self._owner = Owner(journal.owner, _machine(), os.getpid(), _process(os.getpid()), 0.0)
-        self.expires_at = 0.0
+        self._clock = clock_of(journal.loop)
+        self.permit = Permit() if isinstance(store, ClusterStore) else None
+        """In a cluster, all work stops before the lease runs out, even if this host is frozen."""
+        self.holds_until = -inf
+        """On the loop's clock."""
+        # In a cluster only heartbeats count: clones of one machine may agree in all else.
+        machine = "" if self.permit else _machine()
+        about = socket.gethostname(), tuple(agents), slots
+        self._owner = Owner(journal.owner, machine, os.getpid(), _process(os.getpid()), 0, *about)
+
+    @property
+    def holds(self) -> bool:
+        return self._clock() < self.holds_until
 
     async def renew(self) -> bool:
         """False if there was no lease to renew: it is new, or another runtime has ended it."""
+        held_for = self.seconds - (max(0.15 * self.seconds, TO_KILL) if self.permit else 0)
+        began, until = time.monotonic(), self._clock() + held_for
         expires_at = self._now() + self.seconds
         kept = await self.store.renew(msgspec.structs.replace(self._owner, expires_at=expires_at))
-        self.expires_at = expires_at
+        self.holds_until = until
+        if self.permit is not None:
+            self.permit.extend(began + held_for)
         return kept
 
     async def dismiss_the_gone(self) -> None:
@@ -44,8 +72,9 @@ class Lease:
         for task_id, submission in list(self._doubted.items()):
             if submission:
                 await self.store.leave_word(task_id, Cancel())
-            if submission or task_id not in held:
-                await self.store.disclaim(task_id, self._owner.id)
+            elif task_id in held:
+                continue
+            await self.store.disclaim(task_id, self._owner.id)
             del self._doubted[task_id]
 
     async def give_up(self) -> None:
@@ -54,6 +83,9 @@ class Lease:
             await self.store.dismiss(self._owner, unless_renewed=False)
         except JournalError as error:
             logger.error("The lease could not be given up, and has to run out: %s", error)
+        finally:
+            if self.permit is not None:
+                self.permit.close()
 
 
 def is_gone(owner: Owner, now: float) -> bool:

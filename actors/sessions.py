@@ -1,7 +1,5 @@
 """A task that is a turn of a session waits for the earlier turns, and carries on from them."""
 
-import asyncio
-
 from heeler.actors import wording
 from heeler.actors.errors import UnknownTask
 from heeler.actors.events import TurnBegan
@@ -9,9 +7,6 @@ from heeler.actors.job import Job
 from heeler.actors.model import Message
 from heeler.actors.store import read_log
 from heeler.actors.task_state import TaskState
-
-_POLL = 0.05
-"""Seconds between looks at a turn that another process runs."""
 
 
 async def take_turn(job: Job) -> None:
@@ -40,10 +35,11 @@ async def _wait_for_earlier_turns(job: Job) -> list[str]:
         waited_for = next((task_id for task_id, ended in turns if not ended), None)
         if waited_for is None:
             return [task_id for task_id, _ in turns]
-        if (local := jobs.get(waited_for)) and local.result is None:
-            await local.wait()
-        else:
-            await asyncio.sleep(_POLL)
+        with job.facilities.slots.given_up_by(job.id):
+            if (local := jobs.get(waited_for)) and local.result is None:
+                await local.wait()
+            else:
+                await job.facilities.wait_for_end(waited_for)
 
 
 def _note_on(turn: TaskState) -> str | None:

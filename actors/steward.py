@@ -2,18 +2,18 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterable
 
 import msgspec
 
+from heeler.actors.breaker import Circuit
 from heeler.actors.errors import JournalError
+from heeler.actors.facilities import Facilities
 from heeler.actors.hearing import hear
-from heeler.actors.job import Job
-from heeler.actors.journal import Journal
 from heeler.actors.lease import Lease
-from heeler.actors.locks import Locks
 from heeler.actors.stops import LEASE_LOST
-from heeler.actors.store import SharedStore
+from heeler.actors.store import ClusterStore, SharedStore
+from heeler.actors.trips import Trips
 from heeler.supervisors.actor import Actor
 from heeler.supervisors.timing import Alarm
 
@@ -27,11 +27,11 @@ _PRUNE_EVERY = 60.0
 class Household(msgspec.Struct, frozen=True):
     """The runtime, as far as its steward needs to know it."""
 
-    journal: Journal
-    jobs: Mapping[str, Job]
-    locks: Locks
-    lease: Lease | None
+    facilities: Facilities
     adopt_orphans: Callable[[SharedStore], Awaitable[None]]
+    adopt_urgent: Callable[[SharedStore], Awaitable[None]]
+    circuits: Callable[[], Iterable[tuple[str, Circuit]]]
+    """By the names that they have on every worker."""
     retain: float | None
     names: Callable[[], Collection[str]]
     """Of its agents and tools, whose tasks it prunes."""
@@ -40,50 +40,72 @@ class Household(msgspec.Struct, frozen=True):
 class Steward(Actor):
     def __init__(self, household: Household) -> None:
         self._household = household
-        self._locks = household.locks
+        self._facilities = facilities = household.facilities
+        self._jobs, self._slots = facilities.jobs, facilities.slots
 
     async def on_start(self) -> None:
-        if (lease := self._household.lease) is not None:
-            self._running_out = Alarm(self.timers, self._locks.lose_all)
-            self._arm(lease, self.timers.clock() - lease.seconds / 3)
-            self.spawn(_every(lease.seconds / 3, "renew its lease", lambda: self._renew(lease)))
-            self.spawn(_every(LOOK_EVERY, "look for tasks to adopt", lambda: self._look(lease)))
+        if (lease := self._facilities.lease) is not None:
+            self._keep(lease)
+        if isinstance(store := self._facilities.store, ClusterStore) and self._slots.count:
+            trips = Trips(store, self._household.circuits, self.timers.clock)
+            self.spawn(_every(LOOK_EVERY, "share its breakers", trips.share))
+            self.spawn(store.listen(self._slots.bell.set))
         if (retain := self._household.retain) is not None:
             self.spawn(_every(min(_PRUNE_EVERY, retain), "prune", lambda: self._prune(retain)))
 
     async def on_stop(self) -> None:
-        if self._household.lease is not None:
+        if self._facilities.lease is not None:
             self._running_out.close()
 
     async def on_failure(self, error: BaseException) -> None:
         await self.on_stop()
 
-    async def _renew(self, lease: Lease) -> None:
-        asked_at = self.timers.clock()
-        kept = await lease.renew()
-        self._arm(lease, asked_at)
-        if not kept:
-            logger.warning("This runtime lost its lease, so its tasks are up for adoption")
-            self._locks.lose_all()
-            for job in list(self._household.jobs.values()):
-                job.interrupt(LEASE_LOST)
+    def _keep(self, lease: Lease) -> None:
+        in_cluster = lease.permit is not None
+        running_out = self._let_all_go if in_cluster else self._facilities.locks.lose_all
+        self._running_out = Alarm(self.timers, running_out)
+        self._arm(lease)
+        renew_every = lease.seconds / (6 if in_cluster else 3)
+        self.spawn(_every(renew_every, "renew its lease", lambda: self._renew(lease)))
+        self.spawn(_every(LOOK_EVERY, "look for tasks to adopt", lambda: self._look(lease)))
+        if self._slots.count:
+            self.spawn(_every(0, "take tasks from the queue", lambda: self._answer_bell(lease)))
 
-    def _arm(self, lease: Lease, renewed_at: float) -> None:
+    async def _renew(self, lease: Lease) -> None:
+        kept = await lease.renew()
+        self._arm(lease)
+        if not kept:
+            self._let_all_go()
+
+    def _arm(self, lease: Lease) -> None:
         # A little early, so that the holders have stopped before anyone else can take their locks.
-        self._running_out.set(renewed_at + 0.9 * lease.seconds)
+        self._running_out.set(lease.holds_until - (0 if lease.permit else 0.1 * lease.seconds))
+
+    def _let_all_go(self) -> None:
+        logger.warning("This runtime lost its lease, so its tasks are up for adoption")
+        self._facilities.locks.lose_all()
+        for job in list(self._jobs.values()):
+            job.interrupt(LEASE_LOST)
 
     async def _look(self, lease: Lease) -> None:
         await lease.dismiss_the_gone()
-        await lease.disclaim_doubted(self._household.jobs)
+        await lease.disclaim_doubted(self._jobs)
+        if self._slots.count is not None:
+            await self._household.adopt_urgent(lease.store)
         await self._household.adopt_orphans(lease.store)
-        if self._household.jobs:
+        if self._jobs:
             for task_id, word in await lease.store.words():
-                if job := self._household.jobs.get(task_id):
+                if job := self._jobs.get(task_id):
                     hear(job, word)
 
+    async def _answer_bell(self, lease: Lease) -> None:
+        await self._slots.bell.wait()
+        self._slots.bell.clear()
+        await self._household.adopt_orphans(lease.store)
+
     async def _prune(self, retain: float) -> None:
-        journal = self._household.journal
-        while await journal.store.prune(self._household.names(), journal.now() - retain):  # noqa: ASYNC110
+        store, now = self._facilities.store, self._facilities.now
+        while await store.prune(self._household.names(), now() - retain):  # noqa: ASYNC110
             await asyncio.sleep(0.01)  # commits go first
 
 

@@ -1,14 +1,16 @@
 """What the journal needs from a database."""
 
-from collections.abc import Collection, Sequence
+import asyncio
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import Literal, Protocol, TypedDict, Unpack, runtime_checkable
+from typing import Literal, Protocol, Self, TypedDict, Unpack, runtime_checkable
 
 import msgspec
 
 from heeler.actors.errors import JournalError, UnknownTask
 from heeler.actors.events import Event, decode_events
 from heeler.actors.words import Word
+from heeler.supervisors.timing import Clock, wall_clock_of
 
 MAX_TURNS = 1_000
 UNFINISHED = ("running", "awaiting_approval")
@@ -29,6 +31,12 @@ class Heading(msgspec.Struct, frozen=True, gc=False):
     is_call: bool = False
     session: str | None = None
     root: str | None = None
+    deadline: float = 0.0
+
+    @property
+    def due_at(self) -> float:
+        """When it has to be taken from the queue, if it is to end on time."""
+        return self.submitted_at + max(self.deadline - 0.5, self.deadline / 2)
 
 
 class Entry(msgspec.Struct, frozen=True, gc=False):
@@ -83,6 +91,13 @@ class Owner(msgspec.Struct, frozen=True):
     process: str
     """Tells processes apart that have had the same pid."""
     expires_at: float
+    host: str = ""
+    agents: tuple[str, ...] = ()
+    slots: int | None = None
+
+    @classmethod
+    def stored_as(cls, json: bytes, expires_at: float) -> Self:
+        return msgspec.structs.replace(msgspec.json.decode(json, type=cls), expires_at=expires_at)
 
 
 class HeldLock(msgspec.Struct, frozen=True):
@@ -161,8 +176,20 @@ class SharedStore(Store, Protocol):
     async def disclaim(self, task_id: str, owner: str) -> None:
         """Put a task up for adoption, if it is this owner's."""
 
-    async def orphans(self, agents: Collection[str], tools: Collection[str]) -> list[str]:
-        """The tasks of these agents, and the single calls of these tools, that need adoption."""
+    async def orphans(
+        self, agents: Collection[str], tools: Collection[str], most: int | None
+    ) -> list[str]:
+        """The oldest tasks of these agents, and single calls of these tools, that need adoption.
+
+        They may be kept from all others until the caller claims them, disclaims them or is gone.
+        """
+
+    async def urgent(self, agents: Collection[str], now: float) -> list[str]:
+        """Some that need adoption, and are due or have been cancelled. Those of other agents are
+        among them only if they have not begun."""
+
+    async def queued(self, agents: Collection[str] | None, most: int) -> int:
+        """How many tasks of these agents, or of any, need adoption, counting up to `most`."""
 
     async def leave_word(self, task_id: str, word: Word) -> Word | None:
         """For the task's owner, present or future. Returns the word that stands on that subject,
@@ -172,6 +199,28 @@ class SharedStore(Store, Protocol):
         """All that have been left for tasks that have not ended, oldest first."""
 
     async def locks(self) -> list[HeldLock]: ...
+
+    async def moved(self, marks: Mapping[str, int]) -> list[str]:
+        """Those of these tasks that have an event later than their mark, have ended or are gone."""
+
+
+@runtime_checkable
+class ClusterStore(SharedStore, Protocol):
+    """A store that many machines share."""
+
+    def now(self) -> float:
+        """Unix time by the store's clock, which the machines' own need not agree with."""
+
+    async def listen(self, ring: Callable[[], object]) -> None:
+        """Until it is cancelled, call `ring` when a task is queued. Some may be missed."""
+
+    async def share_trips(self, ours: Mapping[str, float]) -> dict[str, float]:
+        """Until when breakers are open, by name: store ours, and return everyone's."""
+
+
+def clock_of_store(store: Store) -> Clock:
+    loop = asyncio.get_running_loop()
+    return store.now if isinstance(store, ClusterStore) else wall_clock_of(loop)
 
 
 async def read_events(store: Store, task_id: str, after: int) -> list[Event]:

@@ -29,6 +29,7 @@ def _heading_of(submitted: TaskSubmitted, at: float) -> Heading:
         submitted.is_call,
         submitted.session,
         submitted.root,
+        submitted.limits["deadline"],
     )
 
 

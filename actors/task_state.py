@@ -39,6 +39,8 @@ class TaskState:
     # What few tasks need has its default here, which costs the others nothing.
     began = False
     """Its turn in its session has come."""
+    taken = False
+    """From the queue."""
     vetted = False
     """`tools` holds only those that the user is allowed."""
     streaming = False
@@ -111,6 +113,10 @@ class TaskState:
     def finished(self) -> bool:
         """Whether no runtime has anything left to do for the task."""
         return self.ended is not None and not self._settling
+
+    @property
+    def queued(self) -> bool:
+        return self.submitted.queued and not self.taken
 
     @property
     def paused(self) -> float:
@@ -262,7 +268,9 @@ class TaskState:
         self.left_elsewhere += event.left
 
     def _task_resumed(self, event: events.TaskResumed) -> None:
-        if not self._suspended:
+        if event.tools is not None:
+            self.tools, self.taken = event.tools, True
+        elif not self._suspended:
             at_work = {call.started.tool for call in self.open_calls.values() if call.in_flight}
             for name in at_work | ({MODEL} if self._asking_model else set()):
                 # A first death may have taken the start of a read with it, so it counts for all.

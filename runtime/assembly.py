@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from contextlib import AsyncExitStack
+from functools import partial
 from typing import TYPE_CHECKING
 
 from heeler.actors.facilities import Facilities
@@ -11,7 +12,7 @@ from heeler.actors.lease import Lease
 from heeler.actors.locks import Locks
 from heeler.actors.steward import Household
 from heeler.actors.store import SharedStore
-from heeler.briefing import brief_all, known_secrets
+from heeler.briefing import brief_all, circuits_of, known_secrets, outline
 from heeler.family import Family
 from heeler.recovery import Recovery
 from heeler.roster import Roster
@@ -32,15 +33,18 @@ async def assemble(plan: "Runtime", stack: AsyncExitStack) -> tuple[Tree, Roster
     store = await open_store(plan.store)
     stack.push_async_callback(store.aclose)
     journal = Journal(store, secrets, plan.observers)
-    lease = Lease(store, journal, plan.lease) if isinstance(store, SharedStore) else None
+    slots = plan.slots
+    lease = (
+        Lease(store, journal, plan.lease, agents, slots) if isinstance(store, SharedStore) else None
+    )
     if lease is not None:
         stack.push_async_callback(lease.give_up)
     stack.push_async_callback(journal.close)
     locks = Locks(store, journal.owner)
     stack.push_async_callback(locks.close)
 
-    roster = Roster(journal, plan._tuning)
-    tree = Tree(journal, roster.jobs)
+    roster = Roster(journal, plan._tuning, slots)
+    tree = Tree(journal, roster.jobs, lease.permit if lease else None)
     stack.push_async_callback(tree.close_http)
     await stack.enter_async_context(tree.root)
     stack.push_async_callback(tree.prepare_to_stop)
@@ -50,6 +54,7 @@ async def assemble(plan: "Runtime", stack: AsyncExitStack) -> tuple[Tree, Roster
         task_deps=plan.task_deps,
         store=store,
         jobs=roster.jobs,
+        slots=roster.slots,
         family=Family(roster, agents),
         secrets=secrets,
         timers=tree.root.timers,
@@ -62,11 +67,15 @@ async def assemble(plan: "Runtime", stack: AsyncExitStack) -> tuple[Tree, Roster
         tree_stands=tree.stands,
         blame=tree.blame,
         on_release=roster.forget,
+        wait_for_end=roster.wait_for_news,
         trial=asyncio.Lock(),
     )
 
-    roster.briefs.update(await brief_all(agents.values(), toolbox, stack))
-    roster.tuning = plan._tuning = plan._tuning.confirmed(toolbox.by_name)
+    if slots == 0:
+        roster.briefs.update({name: outline(agent) for name, agent in agents.items()})
+    else:
+        roster.briefs.update(await brief_all(agents.values(), toolbox, stack))
+        roster.tuning = plan._tuning = plan._tuning.confirmed(toolbox.by_name)
     toolbox.tune(roster.tuning.tuned)
     stack.push_async_callback(roster.leave)
     recovery = roster.recovery = Recovery(roster, toolbox.by_name)
@@ -74,11 +83,10 @@ async def assemble(plan: "Runtime", stack: AsyncExitStack) -> tuple[Tree, Roster
         await lease.renew()
     if lease is not None or plan.retain is not None:
         household = Household(
-            journal,
-            roster.jobs,
-            locks,
-            lease,
+            roster.facilities,
             recovery.adopt_orphans,
+            recovery.adopt_urgent,
+            partial(circuits_of, roster.briefs, toolbox),
             plan.retain,
             lambda: [*agents, *toolbox.by_name],
         )

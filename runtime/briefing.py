@@ -1,7 +1,7 @@
 """Makes agents ready to run: their models connected, their tools found and started."""
 
 import asyncio
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack
 
 from heeler.actors import wording
@@ -71,6 +71,31 @@ async def brief_all(
     }
 
 
+def outline(agent: Agent) -> Brief:
+    """All that it takes to submit its tasks and read their answers. It starts nothing."""
+    names = tuple(tool.name for tool in agent.own_tools)
+    return Brief("", names, (), {}, (), (), _output_of(agent), False)
+
+
+def circuits_of(briefs: Mapping[str, Brief], toolbox: Toolbox) -> Iterator[tuple[str, Circuit]]:
+    """A name alone would not do: two agents' tools or models of one name may be different."""
+    of_agents = set()
+    for agent, brief in briefs.items():
+        for place, line in enumerate(brief.models):
+            yield f"{agent} model {place} {line.name}"[-500:], line.circuit
+        for own in brief.stations.values():
+            for station in filter(None, (own.find(each.name) for each in own.tool.chain)):
+                of_agents.add(station)
+                yield f"{agent} tool {station.tool.name}"[-500:], station.circuit
+    for station in toolbox.stations:
+        if station not in of_agents:
+            yield f"{station.tool.origin} call {station.tool.name}"[-500:], station.circuit
+
+
+def _output_of(agent: Agent) -> Output | None:
+    return None if agent.output in (None, str) else Output(agent.output)
+
+
 def _refuse_approvals(child: Agent) -> None:
     for each in (it for tool in child.own_tools for it in tool.chain if it.approval):
         raise ValueError(
@@ -83,7 +108,7 @@ def _refuse_approvals(child: Agent) -> None:
 async def _brief(agent: Agent, models: tuple[Line, ...], toolbox: Toolbox) -> Brief:
     tools, secrets = agent.own_tools, toolbox.facilities.secrets
     stations = await asyncio.gather(*map(toolbox.station, tools))
-    output = None if agent.output in (None, str) else Output(agent.output)
+    output = _output_of(agent)
     instructions = clean(secrets.hide(agent.instructions) if secrets else agent.instructions)
     return Brief(
         wording.system_prompt(

@@ -1,7 +1,6 @@
 """Looks for the dirty state that a timeout, a retry or a crash could leave. It changes nothing."""
 
 import re
-import time
 from collections.abc import AsyncIterator, Iterator, Sequence
 from typing import Literal
 
@@ -22,7 +21,7 @@ from heeler.actors.events import (
 from heeler.actors.folders import existing_folders
 from heeler.actors.lease import is_gone
 from heeler.actors.records import Residue
-from heeler.actors.store import SharedStore, TaskSummary, read_log
+from heeler.actors.store import ClusterStore, SharedStore, TaskSummary, clock_of_store, read_log
 from heeler.actors.task_state import TaskState
 
 Kind = Literal[
@@ -83,8 +82,10 @@ async def examine(store: SharedStore, task_id: str | None = None) -> Report:
         report.tasks += 1
         report.for_a_person += task.needs == "person"
         report.for_adoption += task.needs == "adoption"
-        for kind, message in _look_at(task.id, events, state):
+        for kind, message in _look_at(task.id, events):
             report.add(kind, task.id, message)
+        for message in _leftovers(task.id, state, pids_hold=not isinstance(store, ClusterStore)):
+            report.add("leftover", task.id, message)
         if (key := state.submitted.key) is not None:
             scoped = task.agent, task.user, key
             holder = await store.find(*scoped) or submitted.setdefault(scoped, task.id)
@@ -94,7 +95,7 @@ async def examine(store: SharedStore, task_id: str | None = None) -> Report:
     # Owners second: one that took a lock had its lease before that.
     locks, owners = await store.locks(), {owner.id: owner for owner in await store.owners()}
     for lock in locks:
-        gone = lock.owner not in owners or is_gone(owners[lock.owner], time.time())
+        gone = lock.owner not in owners or is_gone(owners[lock.owner], clock_of_store(store)())
         if gone and task_id in (None, lock.task_id) and lock in await store.locks():
             report.add("dead_lock", lock.task_id, f"The holder of the lock {lock.name!r} is gone.")
     return report
@@ -112,11 +113,10 @@ async def _tasks(store: SharedStore, task_id: str | None) -> AsyncIterator[TaskS
         task_id = page[-1].id
 
 
-def _look_at(task_id: str, events: Sequence[Event], state: TaskState) -> Iterator[tuple[Kind, str]]:
+def _look_at(task_id: str, events: Sequence[Event]) -> Iterator[tuple[Kind, str]]:
     yield from (("contradiction", it) for it in _contradictions(events))
     yield from (("repeated_effect", it) for it in _repeated_effects(events))
     yield from (("stale_write", it) for it in _stale_writes(events))
-    yield from (("leftover", it) for it in _leftovers(task_id, state))
     yield from (("duplicate_key", it) for it in _duplicate_keys(task_id, events))
 
 
@@ -192,13 +192,14 @@ def _stale_writes(events: Sequence[Event]) -> Iterator[str]:
         newest = max(newest, event.version)
 
 
-def _leftovers(task_id: str, state: TaskState) -> Iterator[str]:
+def _leftovers(task_id: str, state: TaskState, pids_hold: bool) -> Iterator[str]:
+    """In a cluster, a process id may be that of another machine."""
     if not (state.finished and (result := state.result(task_id))):
         return
     if state.submitted.scratch:
         for folder in existing_folders(state, last_attempt=state.attempt):
             yield f"The folder {folder} is still there."
-    for left in result.residue:
+    for left in result.residue if pids_hold else ():
         if pid := _living_process(left, started_before=result.stop.at):
             yield f"Process {pid} is still there."
 

@@ -36,7 +36,7 @@ class Family:
         parent.record(ChildStarted(this.invoke.call_id, task.id))
         this.scope.hold(child := _Child(parent, task))
         try:
-            with _interruptions_as_faults(agent):
+            with self._waiting(parent, agent):
                 result = await task.result()
         finally:
             if not this.stopping:
@@ -49,20 +49,30 @@ class Family:
         # With no child to be found, one is made and cancelled. That takes the key, so that a
         # former owner of the parent, waking from a freeze, cannot start one later.
         task = await self._find(agent, parent, key) or self._start(agent, parent, this, key, "")
-        with _interruptions_as_faults(agent):
+        with self._waiting(parent, agent):
             await task.cancel(undo=not parent.keeps_effects)
             return _answer(agent, parent, await task.settled(), Retry)
 
     async def undo(self, agent: Agent, this: Try, key: str) -> None:
-        if (task := await self._find(agent, self._roster.jobs[this.invoke.task_id], key)) is None:
+        parent = self._roster.jobs[this.invoke.task_id]
+        if (task := await self._find(agent, parent, key)) is None:
             raise Reject(f"The journal no longer has that task of {agent.name}.")
-        with _interruptions_as_faults(agent):
+        with self._waiting(parent, agent):
             await self._roster.recovery.reopen(task.id)
             result = await task.settled()
             stopping = (await stored_state(self._roster, task.id)).stopping
         if stopping is None or not stopping.undo:
             raise Retry(f"The agent {agent.name} could not be told to undo its work.")
         _raise_for_residue(agent, result)
+
+    @contextmanager
+    def _waiting(self, parent: Job, agent: Agent) -> Iterator[None]:
+        """An interruption is a fault, and the next try finds the child by its key."""
+        try:
+            with self._roster.slots.given_up_by(parent.id):
+                yield
+        except (Suspended, JournalError, UnknownTask) as error:
+            raise ConnectionError(f"The agent {agent.name} was interrupted.") from error
 
     async def _find(self, agent: Agent, parent: Job, key: str) -> Task | None:
         if self._agents.get(agent.name) is not agent:
@@ -119,15 +129,6 @@ class _Child:
         with suppress(Suspended, JournalError, LookupError):  # the parent's check tries again
             await self._task.cancel(undo=undo)
         wake(self.ended)
-
-
-@contextmanager
-def _interruptions_as_faults(agent: Agent) -> Iterator[None]:
-    """The next try finds the child by its key."""
-    try:
-        yield
-    except (Suspended, JournalError, UnknownTask) as error:
-        raise ConnectionError(f"The agent {agent.name} was interrupted.") from error
 
 
 def _answer(agent: Agent, parent: Job, result: Result, nothing_stands: type[Exception]) -> object:

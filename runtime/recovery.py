@@ -4,7 +4,7 @@ import asyncio
 import logging
 import random
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import NamedTuple
 
@@ -20,7 +20,7 @@ from heeler.actors.settler import Settler
 from heeler.actors.single_call import ResumedCall
 from heeler.actors.station import Station
 from heeler.actors.stops import SUSPENDED, Ending
-from heeler.actors.store import SharedStore, read_log
+from heeler.actors.store import ClusterStore, SharedStore, read_log
 from heeler.actors.task_log import TaskLog
 from heeler.actors.task_state import TaskState
 from heeler.actors.words import Word
@@ -30,6 +30,9 @@ logger = logging.getLogger("heeler")
 
 _CALLER_GONE = Ending("cancelled", "recovery", "caller_gone", "Its runtime died or lost its lease.")
 _ABANDONED = Ending("failed", "recovery", "abandoned", "No runtime resumed it by its deadline.")
+_NO_SLOT = Ending(
+    "deadline_exhausted", "task", "deadline", "No runtime with its agent had a free slot in time."
+)
 _SKIP_FOR = 60.0
 _AT_ONCE = 200
 
@@ -47,41 +50,76 @@ class Recovery:
         self._tools = tools
         self._turn = asyncio.Lock()
         self._skipped: dict[str, float] = {}
+        self._in_hand: list[str] = []
+        """Fetched, and waiting for a slot that was taken meanwhile."""
         self.wanted: dict[str, Station] = {}
         """The single calls that somebody here is asking for again, with the tool that they gave."""
 
     async def adopt_orphans(self, store: SharedStore) -> None:
+        roster, slots = self._roster, self._roster.slots
+        async with self._turn:
+            while slots.count != 0 and (free := roster.free):
+                most = None if slots.count is None else min(free, _AT_ONCE)
+                orphans = self._in_hand or await store.orphans(self._briefs, self._tools, most)
+                if most is None:
+                    random.shuffle(orphans)  # so that runtimes which start together share the work
+                slots.backlog = most is not None and bool(self._in_hand or len(orphans) >= most)
+                self._in_hand = orphans
+                adopted = await self._adopt(store, orphans, lambda: roster.free)
+                if most is None:
+                    orphans.clear()
+                if not (slots.backlog and adopted):
+                    break
+            if slots.count and not (slots.backlog or roster.free or roster.leaving):
+                slots.backlog = bool(self._in_hand or await store.queued(self._briefs, 1))
+                if slots.backlog and roster.free:
+                    slots.bell.set()
+
+    async def adopt_urgent(self, store: SharedStore) -> None:
+        """Those that cannot wait for a free slot: to end on time, or for a caller here."""
         roster = self._roster
         async with self._turn:
-            if roster.leaving or roster.room <= 0:
-                return
-            if not (orphans := await store.orphans(self._briefs.keys(), self._tools.keys())):
-                return
-            random.shuffle(orphans)  # so that runtimes which start together share the work
-            words: defaultdict[str, list[Word]] = defaultdict(list)
-            for task_id, word in await store.words():
-                words[task_id].append(word)
-            while orphans and not roster.leaving and (count := min(roster.room, _AT_ONCE)) > 0:
-                some = [task_id for task_id in orphans[-count:] if task_id not in roster.jobs]
-                del orphans[-count:]
-                # Read together and claimed together, they go on sharing their commits.
-                found = await asyncio.gather(*map(self._read, some))
-                for task_id, stored in zip(some, found, strict=True):
-                    if (
-                        stored is None
-                        or stored.state.finished
-                        or roster.leaving
-                        or roster.room <= 0
-                    ):
+            found = await store.urgent(
+                self._briefs if roster.slots.count else (), roster.journal.now()
+            )
+            for task_id in [*self.wanted] if not roster.free else ():
+                if (task := await store.summary(task_id)) and task.needs == "adoption":
+                    found.append(task_id)
+            await self._adopt(store, found, lambda: 0 if roster.leaving else _AT_ONCE, urgent=True)
+
+    async def _adopt(
+        self, store: SharedStore, ids: list[str], room: Callable[[], int], urgent: bool = False
+    ) -> int:
+        """Takes from `ids` for as long as there is room. Returns how many it has claimed."""
+        roster, claimed = self._roster, 0
+        words: defaultdict[str, list[Word]] = defaultdict(list)
+        for task_id, word in await store.words() if ids else ():
+            words[task_id].append(word)
+        while ids and (count := min(room(), _AT_ONCE)):
+            # Read together and claimed together, they go on sharing their commits.
+            for stored in await asyncio.gather(*map(self._read, ids[:count])):
+                if not room():
+                    break
+                task_id = ids.pop(0)
+                if stored and task_id not in roster.jobs and not stored.state.finished:
+                    if self._take_up(task_id, stored, words[task_id], urgent):
+                        claimed += 1
                         continue
-                    if (stations := self._stations_of(task_id, stored.state)) is None:
-                        self._skip(task_id)
-                    else:
-                        job = self._enrol(task_id, stored, stations)
-                        for word in words[task_id]:
-                            hear(job, word)
-                        expire_if_due(job)
-                        self._claim(job, _reason_not_to_go_on(job))
+                    self._skip(task_id)
+                if isinstance(store, ClusterStore) and not urgent:
+                    roster.journal.doubted.setdefault(task_id, False)  # which gives it back
+        return claimed
+
+    def _take_up(self, task_id: str, stored: _Stored, words: list[Word], urgent: bool) -> bool:
+        only_to_end = urgent and stored.state.queued  # which takes none of the agent's code
+        if (stations := {} if only_to_end else self._stations_of(task_id, stored.state)) is None:
+            return False
+        job = self._enrol(task_id, stored, stations)
+        for word in words:
+            hear(job, word)
+        expire_if_due(job)
+        self._claim(job, _NO_SLOT if only_to_end else _reason_not_to_go_on(job))
+        return True
 
     async def abandon(self, task_id: str) -> None:
         """End a task that is past its deadline and that nobody resumes, to list its effects."""
@@ -107,11 +145,12 @@ class Recovery:
 
     async def _read_now(self, task_id: str) -> _Stored | None:
         self._skipped.pop(task_id, None)
-        return None if task_id in self._roster.jobs else await self._read(task_id)
+        return await self._read(task_id)
 
     async def _read(self, task_id: str) -> _Stored | None:
         journal = self._roster.journal
-        if self._skipped.get(task_id, 0) > journal.now() and task_id not in self.wanted:
+        skipped = self._skipped.get(task_id, 0) > journal.now() and task_id not in self.wanted
+        if skipped or task_id in self._roster.jobs:
             return None
         try:
             events = await read_log(journal.store, task_id)
@@ -133,7 +172,9 @@ class Recovery:
         job = Job(log, state, limits, stations, roster.facilities)
         roster.jobs[task_id] = job
         job.decided = state.stopping is not None or state.ended is not None
-        job.record(TaskResumed(roster.journal.owner))
+        brief = self._briefs.get(state.submitted.agent) if stations else None
+        tools = (brief.offer() if brief else ()) if state.queued else None
+        job.record(TaskResumed(roster.journal.owner, tools))
         return job
 
     def _claim(self, job: Job, ending: Ending | None) -> None:
@@ -144,10 +185,13 @@ class Recovery:
     def _stations_of(self, task_id: str, state: TaskState) -> Mapping[str, Station] | None:
         name = state.submitted.agent
         if not state.submitted.is_call:
-            return self._briefs[name].stations
-        alike = [it for it in self._tools[name] if it.tool.origin in state.submitted.tools]
+            return self._briefs[name].stations if self._has(name) else None
+        alike = [it for it in self._tools.get(name, ()) if it.tool.origin in state.submitted.tools]
         station = self.wanted.get(task_id, alike[0] if len(alike) == 1 else None)
         return None if station is None else {name: station}
+
+    def _has(self, agent: str) -> bool:
+        return agent in self._briefs and self._roster.slots.count != 0
 
     def _start(self, job: Job) -> None:
         state, stopping = job.state, job.state.stopping

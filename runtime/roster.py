@@ -1,6 +1,7 @@
 """The tasks that one runtime owns: how they come in, and how it lets go of them."""
 
 import asyncio
+import sys
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from functools import partial
@@ -16,10 +17,13 @@ from heeler.actors.journal import Journal
 from heeler.actors.limits import Limits
 from heeler.actors.planner import Planner
 from heeler.actors.records import Result
+from heeler.actors.slots import TaskSlots
 from heeler.actors.station import Station
 from heeler.actors.stops import SHUTDOWN, SUSPENDED
+from heeler.actors.store import SharedStore
 from heeler.actors.task_log import TaskLog
 from heeler.actors.task_state import TaskState
+from heeler.lookout import POLL, Lookout
 from heeler.supervisors.address import Address
 from heeler.supervisors.errors import Overloaded
 from heeler.tuning import Tuning
@@ -42,10 +46,12 @@ class Roster:
     recovery: "Adopter"
     """These exist only once the tree does."""
 
-    def __init__(self, journal: Journal, tuning: Tuning) -> None:
+    def __init__(self, journal: Journal, tuning: Tuning, slots: int | None) -> None:
         self.journal = journal
         self.tuning = tuning
         self.jobs: dict[str, Job] = {}
+        self.slots = TaskSlots(slots, self.jobs)
+        self._lookout = Lookout(store) if isinstance(store := journal.store, SharedStore) else None
         self.briefs: dict[str, Brief] = {}
         self.leaving = False
         self._emptied = asyncio.Event()
@@ -53,6 +59,24 @@ class Roster:
     @property
     def room(self) -> int:
         return self.tuning.max_tasks - len(self.jobs)
+
+    @property
+    def free(self) -> int:
+        """How many more tasks it may begin now."""
+        lease = self.facilities.lease
+        cut_off = lease is not None and lease.permit is not None and not lease.holds
+        return 0 if self.leaving or cut_off else int(max(min(self.room, self.slots.free), 0))
+
+    @property
+    def must_queue(self) -> bool:
+        return self.slots.count is not None and (self.slots.backlog or not self.free)
+
+    async def wait_for_news(self, task_id: str, after: int = sys.maxsize) -> None:
+        """Of a task that runs elsewhere: its end, or an event later than `after`."""
+        if self._lookout is None or self.leaving:
+            await asyncio.sleep(POLL)
+        else:
+            await self._lookout.wait(task_id, after)
 
     def check_room(self) -> None:
         if len(self.jobs) >= (limit := self.tuning.max_tasks):
@@ -95,6 +119,8 @@ class Roster:
 
     def forget(self, job: Job) -> None:
         del self.jobs[job.id]
+        if self.slots.count is not None:
+            self.slots.forget(job.id)
         if self.leaving and not self.jobs:
             self._emptied.set()
 
@@ -104,6 +130,8 @@ class Roster:
         for job in list(self.jobs.values()):
             if self._can_resume(job):
                 job.interrupt(SUSPENDED.gently)
+        if self._lookout is not None:
+            await self._lookout.close()
         await self._wait_until_empty(self.tuning.drain)
 
     async def leave(self) -> None:

@@ -15,21 +15,23 @@ from heeler.actors.caps import Caps
 from heeler.actors.errors import Superseded, UnknownTask
 from heeler.actors.events import TaskSubmitted
 from heeler.actors.job import Job
+from heeler.actors.lease import TO_KILL
 from heeler.actors.limits import Limits
 from heeler.actors.observers import Observer
 from heeler.actors.records import CallRecord, Result
 from heeler.actors.single_call import SingleCall
 from heeler.actors.station import Station
 from heeler.actors.stops import CALLER_LEFT
-from heeler.actors.store import Selection, TaskSummary
+from heeler.actors.store import Selection, SharedStore, TaskSummary
 from heeler.actors.task_state import TaskState
 from heeler.actors.tool import BaseTool, takes
 from heeler.assembly import assemble
 from heeler.briefing import check_secrets, with_children
 from heeler.history import History
 from heeler.intake import call_submission, find_by_key, limits_for, task_submission
+from heeler.queueing import Queue
 from heeler.readiness import Readiness
-from heeler.stores import DEFAULT_STORE
+from heeler.stores import DEFAULT_STORE, is_postgres
 from heeler.supervisors.options import check_count, check_seconds, nearest
 from heeler.supervisors.static import Supervisor
 from heeler.task import Task
@@ -48,7 +50,8 @@ class RuntimeOptions(TypedDict, total=False):
     secrets: Iterable[str]
     drain: float
     max_tasks: int
-    lease: float
+    slots: int | None
+    lease: float | None
     retain: float | None
     observers: Iterable[Observer]
 
@@ -76,14 +79,17 @@ class Runtime:
     """Runs agents' tasks. Use it as `async with Runtime([agent]) as runtime`.
 
     Args:
-        store: The journal's file, or ":memory:".
+        store: The journal's file, a PostgreSQL URL, or ":memory:".
         deps: What tools on the loop or in threads get as `ctx.deps`.
         task_deps: `(user, data)`, plain or async. Builds one task's `ctx.deps` in its place.
         secrets: To keep from programs, the journal, logs and the model, as models' keys are.
         drain: Seconds that running calls get to finish on leaving the block. Unfinished tasks
             are suspended. Cancelling the exit itself cuts that short.
         max_tasks: Unfinished tasks, past which a submission raises `Overloaded`.
-        lease: Seconds of silence after which other runtimes take this one's tasks and locks.
+        slots: Tasks that it works on at once. Others wait in the store, for any runtime. With 0
+            it only submits. By default 100 on PostgreSQL, and otherwise it runs all its own.
+        lease: Seconds of silence after which other runtimes take this one's tasks and locks; 15
+            by default, and 12 on PostgreSQL.
         retain: Seconds for which a settled task is kept after its end; for ever by default.
         observers: Are shown every stored event, such as those of `heeler.telemetry`.
     """
@@ -98,7 +104,8 @@ class Runtime:
         secrets: Iterable[str] = (),
         drain: float = 10.0,
         max_tasks: int = 100_000,
-        lease: float = 15.0,
+        slots: int | None = None,
+        lease: float | None = None,
         retain: float | None = None,
         observers: Iterable[Observer] = (),
     ) -> None:
@@ -107,7 +114,14 @@ class Runtime:
                 "Heeler needs Linux or macOS to stop processes. On Windows, use WSL."
             )
         self.agents: Final[Mapping[str, Agent]] = _by_name(agents)
-        check_seconds("lease", lease)
+        check_seconds("lease", lease, optional=True)
+        check_count("slots", slots, least=0, optional=True)
+        if slots is not None and store == ":memory:":
+            raise ValueError("slots needs a store that tasks can wait in: a file or PostgreSQL.")
+        if is_postgres(store) and lease is not None and lease < 4 * TO_KILL:
+            raise ValueError(f"On PostgreSQL, lease must be at least {4 * TO_KILL:g} s.")
+        self._given = {"slots": slots, "lease": lease, "max_tasks": max_tasks, "drain": drain}
+        self.slots: Final = 100 if slots is None and is_postgres(store) else slots
         self._declared = Tuning(with_children(self.agents.values()), max_tasks, drain, retain)
         self._tuning = self._declared.checked()
         if task_deps is not None and not takes(task_deps, 2):
@@ -119,7 +133,7 @@ class Runtime:
             raise TypeError("observers must be a list of heeler.telemetry.Observer objects.")
         self.store: Final = store
         self.deps: Final = deps
-        self.lease: Final = lease
+        self.lease: Final = lease or (12.0 if is_postgres(store) else 15.0)
         self._loop: asyncio.AbstractEventLoop | None = None
         self._accepting = False
 
@@ -131,6 +145,13 @@ class Runtime:
         submitted, limits = self._prepare(agent, prompt, options)
         if submitted.key is not None and (earlier := await self._earlier(submitted)):
             return await earlier.result()
+        if self._roster.must_queue:
+            task = await self._enqueue(submitted, needs_caller=True)
+            try:
+                return await task.result()
+            except asyncio.CancelledError:
+                await task._lose_caller()
+                raise
         job = self._roster.start(submitted, limits)
         try:
             result = await job.wait()
@@ -146,6 +167,8 @@ class Runtime:
         submitted, limits = self._prepare(agent, prompt, options)
         if submitted.key is not None and (earlier := await self._earlier(submitted)):
             return earlier
+        if self._roster.must_queue:
+            return await self._enqueue(submitted, needs_caller=submitted.key is None)
         job = self._roster.start(submitted, limits)
         try:
             await job.log.commit()
@@ -205,7 +228,7 @@ class Runtime:
         """
         if running := self._accepting:
             self._check_running()
-        names = self._tree.toolbox.by_name if running else None
+        names = self._tree.toolbox.by_name if running and self.slots != 0 else None
         self._tuning = (self._declared if reset else self._tuning).changed_by(changes, names)
         if running:
             self._roster.tuning = self._tuning
@@ -216,8 +239,7 @@ class Runtime:
     ) -> "Runtime":
         """A runtime that is not yet entered, with this one's options and limits but for these."""
         options: Any = {name: getattr(self, name) for name in RuntimeOptions.__annotations__}
-        options |= {"max_tasks": self._declared.max_tasks, "drain": self._declared.drain}
-        options |= changes
+        options |= self._given | changes
         # Only once the limits are there can it be told whether `retain` is enough for them.
         copy = Runtime(
             self.agents.values() if agents is None else agents, **options | {"retain": None}
@@ -265,6 +287,8 @@ class Runtime:
         self._loop = asyncio.get_running_loop()
         async with AsyncExitStack() as stack:
             self._tree, self._roster = await assemble(self, stack)
+            if isinstance(store := self._roster.journal.store, SharedStore):
+                self._queue = Queue(self._roster, store)
             self._readiness = Readiness(self._roster.journal, self._tree)
             stack.push_async_callback(self._readiness.close)
             self._stack = stack.pop_all()
@@ -323,6 +347,13 @@ class Runtime:
         if task_id is None:
             self._check_running()  # it may have been left meanwhile
         return None if task_id is None else Task(task_id, self._roster)
+
+    async def _enqueue(self, submitted: TaskSubmitted, *, needs_caller: bool) -> Task:
+        task_id, sure = await self._queue.add(submitted, needs_caller=needs_caller)
+        holder = None if sure or submitted.key is None else await self._earlier(submitted)
+        return (
+            holder if holder and holder.id != task_id else Task(task_id, self._roster, queued=True)
+        )
 
     async def _follow(self, job: Job) -> Task:
         """A job that left without a result has moved, or has lost the race for its key."""

@@ -1,11 +1,10 @@
 """Describes a running runtime's parts for an operator."""
 
-import time
 from collections.abc import Container
 
 from heeler.actors.lease import is_gone
 from heeler.actors.station import Station
-from heeler.actors.store import SharedStore, Store
+from heeler.actors.store import SharedStore, Store, clock_of_store
 from heeler.actors.text import clean, clip
 from heeler.actors.toolbox import Toolbox
 from heeler.roster import Roster
@@ -45,9 +44,12 @@ def tree(roster: Roster, root: Supervisor) -> Node:
 async def peers(store: Store) -> list[Peer]:
     if not isinstance(store, SharedStore):
         return []
-    holdings, now = await store.holdings(), time.time()
+    holdings, now = await store.holdings(), clock_of_store(store)()
     return [
-        Peer(owner.id, owner.pid, owner.expires_at, is_gone(owner, now), holdings.get(owner.id, 0))
+        Peer(
+            *(owner.id, owner.host, owner.pid, owner.agents, owner.slots),
+            *(max(owner.expires_at - now, 0), is_gone(owner, now), holdings.get(owner.id, 0)),
+        )
         for owner in await store.owners()
     ]
 

@@ -1,11 +1,13 @@
 """The handle on a submitted task, whichever runtime runs it."""
 
 import asyncio
+import sys
 from collections.abc import AsyncIterator
+from contextlib import suppress
 
 import msgspec
 
-from heeler.actors.errors import Suspended, UnknownTask
+from heeler.actors.errors import JournalError, Suspended, UnknownTask
 from heeler.actors.events import ApprovalAsked, Event
 from heeler.actors.job import Job
 from heeler.actors.records import CallRecord, Result
@@ -13,10 +15,11 @@ from heeler.actors.stops import CALLER_LEFT, CANCELLED
 from heeler.actors.store import SharedStore, TaskSummary, read_events, read_log
 from heeler.actors.task_state import TaskState
 from heeler.actors.words import Cancel
+from heeler.lookout import POLL
 from heeler.review import Finding, resolve
 from heeler.roster import Roster
 from heeler.supervisors.options import check_count, check_seconds
-from heeler.telling import POLL, cancel_call, check_runnable, decide, stored_state, tell
+from heeler.telling import cancel_call, check_runnable, decide, stored_state, tell
 
 
 class Task:
@@ -25,13 +28,15 @@ class Task:
     Its waits raise `Suspended` if the runtime is left while the task is unfinished.
     """
 
-    def __init__(self, task_id: str, roster: Roster, job: Job | None = None) -> None:
+    def __init__(
+        self, task_id: str, roster: Roster, job: Job | None = None, *, queued: bool = False
+    ) -> None:
         self.id = task_id
         self._roster = roster
         self._store = roster.journal.store
         self._job = job or roster.jobs.get(task_id)
         self._ran_here = self._job is not None
-        self._is_new = job is not None
+        self._is_new = queued or job is not None
 
     def __repr__(self) -> str:
         return f"<Task {self.id}>"
@@ -60,7 +65,7 @@ class Task:
                     raise UnknownTask(self.id)  # the store has forgotten it
             if ended:
                 return []
-            await (job.news(after) if job else self._pause(summary))
+            await (job.news(after) if job else self._pause(summary, after))
 
     async def result(self) -> Result:
         """Wait for the final state. Cancelling this wait leaves the task running."""
@@ -89,7 +94,8 @@ class Task:
             if job := self._roster.jobs.get(self.id):
                 await job.log.listen()
             elif (summary := await self.summary()).needs in ("owner", "adoption"):
-                await self._pause(summary)
+                self._check_not_suspended(summary)
+                await asyncio.sleep(POLL)
             else:
                 self._job = None  # its result may be out of date
                 return await self.result()
@@ -157,10 +163,16 @@ class Task:
         self._job = None  # its result is out of date
         return await self.result()
 
-    def _lose_caller(self) -> None:
+    async def _lose_caller(self) -> None:
         """One whose key found an earlier task was only waiting for it."""
-        if self._is_new and not self._roster.leaving and (job := self._local_job()):
+        if not self._is_new:
+            return
+        if job := self._local_job():
             job.interrupt(CALLER_LEFT)
+            await self._roster.unless_tree_ends(job.wait())
+        else:
+            with suppress(Suspended, JournalError):
+                await self.cancel()
 
     def _local_job(self) -> Job | None:
         job = self._job
@@ -169,8 +181,11 @@ class Task:
             self._ran_here |= job is not None
         return job
 
-    async def _pause(self, summary: TaskSummary | None) -> None:
+    async def _pause(self, summary: TaskSummary | None, after: int = sys.maxsize) -> None:
+        self._check_not_suspended(summary)
+        await self._roster.wait_for_news(self.id, after)
+
+    def _check_not_suspended(self, summary: TaskSummary | None) -> None:
         check_runnable(summary)
         if self._roster.leaving and (self._ran_here or (summary and summary.needs == "adoption")):
             raise Suspended(self.id)
-        await asyncio.sleep(POLL)

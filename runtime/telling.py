@@ -13,13 +13,12 @@ from heeler.actors.store import SharedStore, TaskSummary, read_events, read_log
 from heeler.actors.task_state import TaskState
 from heeler.actors.text import clean
 from heeler.actors.words import CancelCall, Decision, Word
+from heeler.lookout import POLL
 from heeler.review import check_note
 from heeler.roster import Roster
 
 T = TypeVar("T")
 
-POLL = 0.1
-"""Seconds between looks at a task that another process runs."""
 _LOOKS_FOR_AN_OWNER = round(8 * LOOK_EVERY / POLL)
 
 

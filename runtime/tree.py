@@ -24,6 +24,7 @@ from heeler.supervisors.child import Child
 from heeler.supervisors.dynamic import DynamicSupervisor
 from heeler.supervisors.errors import ActorDeadError, Overloaded
 from heeler.supervisors.processes.keeper import CheckKeeper, Keeper
+from heeler.supervisors.processes.permit import Permit
 from heeler.supervisors.static import Supervisor
 from heeler.supervisors.supervision import SupervisionOptions
 from heeler.supervisors.timing import clock_of, on_virtual_time
@@ -57,7 +58,7 @@ async def load_http() -> None:
 
 
 class Tree:
-    def __init__(self, journal: Journal, jobs: Mapping[str, Job]) -> None:
+    def __init__(self, journal: Journal, jobs: Mapping[str, Job], permit: Permit | None) -> None:
         loop = asyncio.get_running_loop()
         self.toolbox = Toolbox(open_http)
         self._jobs = jobs
@@ -78,7 +79,7 @@ class Tree:
             # Virtual time would not wait for a thread, and nothing can hold it up.
             *([] if on_virtual_time(loop) else [watchdog]),
             Child("journal", partial(JournalWriter, journal), deadline=None, shutdown=60.0),
-            Child("keeper", partial(Keeper, _PRELOAD), shutdown=10.0),
+            Child("keeper", partial(Keeper, _PRELOAD, permit), shutdown=10.0),
             Child("executors", partial(self.toolbox.supervisor, **_RESTARTS)),
             Child("planners", self._new_planners),
         ]

@@ -104,11 +104,14 @@ class Node(msgspec.Struct, frozen=True):
 
 
 class Peer(msgspec.Struct, frozen=True):
-    """A runtime that holds a lease on the store."""
+    """A runtime that holds a lease on the store. With 0 `slots`, it only submits."""
 
     id: str
+    host: str
     pid: int
-    lease_until: float
+    agents: tuple[str, ...]
+    slots: int | None
+    lease_left: float
     gone: bool
     tasks: int
 
@@ -121,6 +124,8 @@ class TreeView(msgspec.Struct, frozen=True):
     tasks: int
     max_tasks: int | None
     runtimes: list[Peer]
+    queued: int
+    """Tasks in the store that wait for a runtime."""
 
 
 class ToolView(msgspec.Struct, frozen=True):

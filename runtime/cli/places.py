@@ -22,7 +22,7 @@ T = TypeVar("T")
 USUAL_CONFIG = "heeler.toml"
 
 StoreOption = Annotated[
-    str | None, typer.Option(metavar="FILE", help="The journal, or a config file that names it.")
+    str | None, typer.Option(metavar="FILE", help="The journal: its file or URL, or a config file.")
 ]
 UrlOption = Annotated[str | None, typer.Option(metavar="URL", help="A running daemon.")]
 
@@ -77,7 +77,7 @@ def is_loopback(host: str) -> bool:
 
 
 def is_config(name: str) -> bool:
-    return name.lower().endswith(".toml")
+    return name.lower().endswith(".toml") and "://" not in name
 
 
 def journal_named(store: str) -> str:
@@ -105,7 +105,7 @@ async def _desk(store: str | None, url: str | None, acts: bool) -> AsyncIterator
         if not acts:
             yield Desk(opened)
             return
-    async with Runtime(store=where) as runtime:
+    async with Runtime(store=where, slots=0) as runtime:
         yield Desk(runtime)
 
 

@@ -147,6 +147,8 @@ def _describe(event: Event) -> Sequence[str | Text]:
             return "task", f"attempt {event.attempt}, from {where}. {brief(event.message, 400)}"
         case events.TaskSuspended():
             return "task", coloured("suspended"), f": {brief(event.message)}"
+        case events.TaskResumed() if event.tools is not None:
+            return "task", f"is taken from the queue by {brief(event.owner)}"
         case events.TaskResumed():
             return "task", f"resumed as version {event.version}"
         case events.TaskStopping():

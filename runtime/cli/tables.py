@@ -1,6 +1,5 @@
 """Shows lists and trees in a terminal."""
 
-import time
 from collections.abc import Iterator, Sequence
 
 from rich.console import Group
@@ -59,19 +58,23 @@ def tool_table(workforce: Workforce) -> Table:
 
 
 def tree(view: TreeView) -> Group:
-    runtimes = _table("RUNTIME", "PID", "TASKS", "LEASE")
+    runtimes = _table("RUNTIME", "HOST", "PID", "TASKS", "SLOTS", "LEASE", "AGENTS")
     for peer in view.runtimes:
-        lease = f"{max(peer.lease_until - time.time(), 0):.0f} s left"
-        name = f"{peer.id} (this one)" if peer.id == view.self else peer.id
         runtimes.add_row(
-            name, str(peer.pid), f"{peer.tasks:,}", coloured("gone") if peer.gone else lease
+            f"{peer.id} (this one)" if peer.id == view.self else peer.id,
+            Text(brief(peer.host, 40)),
+            *(str(peer.pid), f"{peer.tasks:,}"),
+            "" if peer.slots is None else f"{peer.slots:,}" if peer.slots else "only submits",
+            coloured("gone") if peer.gone else f"{peer.lease_left:.0f} s left",
+            Text(brief(", ".join(peer.agents), 60)),
         )
+    queue = [f"Waiting for a runtime: {counted(view.queued, 'task')}."] if view.queued else []
     if view.root is None:
         found = runtimes if view.runtimes else "No runtime has this journal open."
-        return Group(found, "For the actors of a daemon, give its --url.")
+        return Group(found, *queue, "For the actors of a daemon, give its --url.")
     root = Tree(Text.assemble(_label(view.root), f"  {view.tasks:,} of {view.max_tasks:,} tasks"))
     _grow(root, view.root)
-    return Group(root, "", runtimes) if view.runtimes else Group(root)
+    return Group(root, "", runtimes, *queue) if view.runtimes else Group(root)
 
 
 def _grow(branch: Tree, node: Node) -> None:

@@ -60,7 +60,7 @@ class Config:
             offered = [name for name, it in file["agents"].items() if not it.get("internal")]
             self._agents = [builder.get("agents", name) for name in offered]
             self._options: Any = {
-                key: fill(file[key]) for key in ("lease", "retain") if key in file
+                key: fill(file[key]) for key in ("lease", "retain", "slots") if key in file
             }
             for key in ("deps", "task_deps"):
                 if key in file:

@@ -186,6 +186,7 @@ FILE: Keys = {
     **LIMITS_FILE,
     "store": ADDRESS,
     "lease": DURATION,
+    "slots": count(0),
     "retain": or_off(DURATION),
     **dict.fromkeys(("deps", "task_deps"), IMPORT),
     "secrets": list_of(CREDENTIAL),

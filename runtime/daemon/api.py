@@ -129,7 +129,7 @@ class Api:
         return _json(answer, 202 if route.name == "cancel" and answer.stop is None else 200)
 
     async def _submit(self, request: Request) -> ASGIApp:
-        if (key := idempotency_key(request)) is None:
+        if (key := idempotency_key(request)) is None and self._runtime.slots is None:
             self._desk.running()._roster.check_room()  # a refusal should cost as little as it can
         [form] = await self._arguments(ROUTES["submit"], request)
         if form.wait:

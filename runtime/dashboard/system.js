@@ -90,17 +90,18 @@ class SystemPane {
     yield [key, el("li", { style: `--depth: ${path.length}` }, rest)];
   }
 
-  #peer({ id, pid, gone, tasks }, isSelf) {
+  #peer({ id, host, pid, agents, slots, gone, tasks }, isSelf) {
+    const load = slots ? `${number(tasks)} in ${count(slots, "slot")}` : count(tasks, "task");
     return el(
       "li",
       el(
         `span.line.state.is-${gone ? "bad" : "good"}`,
-        { title: id },
-        `pid ${pid} `,
-        el("small", isSelf ? "this one" : id),
+        { title: `${id}: ${agents.join(", ")}` },
+        `${host} `,
+        el("small", `pid ${pid}`, isSelf && ", this one"),
       ),
       gone && badge("gone"),
-      el("small", count(tasks, "task")),
+      el("small", slots === 0 ? "only submits" : load),
     );
   }
 

@@ -167,7 +167,11 @@ class Timeline {
     this.#gap = this.#begin("gap", "Suspended", { facts: { Why: message } });
   }
 
-  on_task_resumed({ owner }, before) {
+  on_task_resumed({ owner, tools }, before) {
+    if (tools) {
+      const wait = this.#begin("gap", "In the queue", { from: before });
+      return this.#end(wait, { status: "completed" }, { "Taken by": owner });
+    }
     if (!this.#gap) {
       this.#interrupt(before);
       const facts = { Why: "The runtime stopped at some time after the event before this." };

@@ -26,6 +26,8 @@ from heeler.views import (
     Workforce,
 )
 
+_MOST_COUNTED = 100_000
+
 
 class Invalid(ValueError):
     """The request could not be carried out in any state."""
@@ -84,7 +86,8 @@ class Desk:
         except Suspended:
             return False
         except asyncio.CancelledError:
-            task._lose_caller()
+            if not task._roster.leaving:  # then it is the daemon that hangs up
+                await task._lose_caller()
             raise
         return True
 
@@ -167,12 +170,15 @@ class Desk:
 
     async def tree(self) -> TreeView:
         """Get the supervision tree, and the runtimes that share its store."""
-        peers = await survey.peers(self._store)
+        peers, store = await survey.peers(self._store), self._store
+        queued = await store.queued(None, _MOST_COUNTED) if isinstance(store, SharedStore) else 0
         if (runtime := self._entered) is None:
-            return TreeView(None, None, sum(peer.tasks for peer in peers), None, peers)
+            return TreeView(None, None, sum(peer.tasks for peer in peers), None, peers, queued)
         roster = runtime._roster
         root = survey.tree(roster, runtime._tree.root)
-        return TreeView(root, roster.journal.owner, len(roster.jobs), runtime.max_tasks, peers)
+        return TreeView(
+            root, roster.journal.owner, len(roster.jobs), runtime.max_tasks, peers, queued
+        )
 
     async def tools(self) -> Workforce:
         """Get the breakers, load and limits of the tools, models and agents."""

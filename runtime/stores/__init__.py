@@ -1,6 +1,7 @@
 """Where the journal is kept."""
 
 import os
+from importlib.util import find_spec
 
 from heeler.actors.errors import JournalError
 from heeler.actors.store import Store
@@ -8,18 +9,26 @@ from heeler.actors.store import Store
 DEFAULT_STORE = ".heeler/journal.db"
 
 
+def is_postgres(where: str | os.PathLike[str]) -> bool:
+    return os.fspath(where).startswith(("postgresql://", "postgres://"))
+
+
 async def open_store(where: str | os.PathLike[str], *, create: bool = True) -> Store:
-    """`where` is the path of an SQLite file, or ":memory:"."""
+    """`where` is the path of an SQLite file, a PostgreSQL URL, or ":memory:"."""
     where = os.fspath(where)
     if where == ":memory:":
         from heeler.stores.memory import MemoryStore
 
         return MemoryStore()
+    if is_postgres(where):
+        if not (find_spec("procrastinate") and find_spec("psycopg")):
+            raise JournalError("For PostgreSQL, install Heeler with its `cluster` extra.")
+        from heeler.stores.postgres import PostgresStore
+
+        return await PostgresStore.open(where, create=create)
     if not where or "://" in where:
         # Not the text itself, which may hold a password.
-        raise JournalError(
-            'store must be the path of a file or ":memory:", and not a URL or empty.'
-        )
+        raise JournalError('store must be the path of a file, a postgresql:// URL or ":memory:".')
     from heeler.stores.sqlite import SQLiteStore
 
     return await SQLiteStore.open(where, create=create)

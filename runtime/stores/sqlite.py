@@ -1,6 +1,6 @@
 """The journal in an SQLite file: what each method of a store asks of it."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Unpack
 
 import msgspec
@@ -32,6 +32,20 @@ SELECT id, tasks.agent, user, prompt, status, submitted_at, ended_at, coalesce(n
 _OF_ALL = f"{_SUMMARY} FROM tasks LEFT JOIN unsettled ON task_id = id"
 _ORPHANS = """
 SELECT task_id FROM unsettled WHERE needs = 'adoption' AND is_call = {} AND agent IN {}
+"""
+_URGENT = """
+SELECT task_id FROM unsettled AS it WHERE needs = 'adoption' AND (
+    due_at <= ?
+    OR EXISTS (SELECT 1 FROM words WHERE task_id = it.task_id AND subject GLOB 'Cancel *')
+) AND (
+    NOT is_call AND agent IN {} OR (SELECT max(last_seq) FROM events WHERE task_id = it.task_id) = 1
+) LIMIT 200
+"""
+_MOVED = """
+SELECT marks.key FROM json_each(?) AS marks LEFT JOIN tasks ON tasks.id = marks.key
+WHERE tasks.id IS NULL OR ended_at IS NOT NULL OR marks.value < (
+    SELECT last_seq FROM events WHERE task_id = marks.key ORDER BY first_seq DESC LIMIT 1
+)
 """
 _TURNS_BEFORE = """
 SELECT id, ended_at IS NOT NULL FROM turns AS mine
@@ -70,6 +84,7 @@ class SQLiteStore(SQLiteFile):
             values += (entry.status, entry.ended_at, entry.needs, entry.claimant)
             values += (head.agent, head.user, head.prompt, head.submitted_at, key, head.is_call)
             values += (head.session and _key_name(head.agent, head.user, head.session), head.root)
+            values.append(head.due_at)
             rows.append(_ROW)
         return await self._insert(f"INSERT INTO entries VALUES {','.join(rows)}", values)
 
@@ -136,13 +151,13 @@ class SQLiteStore(SQLiteFile):
         update = "UPDATE owners SET expires_at = ? WHERE id = ?"
         if await self._write(update, (owner.expires_at, owner.id)):
             return True
-        row = msgspec.structs.astuple(owner)
+        row = owner.id, owner.expires_at, msgspec.json.encode(owner)
         await self._write(f"INSERT OR REPLACE INTO owners VALUES {_marks(row)}", row)
         return False
 
     async def owners(self) -> list[Owner]:
-        rows = await self._select("SELECT id, machine, pid, process, expires_at FROM owners")
-        return [Owner(*row) for row in rows]
+        rows = await self._select("SELECT about, expires_at FROM owners")
+        return [Owner.stored_as(*row) for row in rows]
 
     async def holdings(self) -> dict[str, int]:
         query = "SELECT owner, count(*) FROM unsettled WHERE owner IS NOT NULL GROUP BY owner"
@@ -156,9 +171,24 @@ class SQLiteStore(SQLiteFile):
         update = "UPDATE unsettled SET needs = 'adoption', owner = NULL"
         await self._write(f"{update} WHERE task_id = ? AND owner = ?", (task_id, owner))
 
-    async def orphans(self, agents: Collection[str], tools: Collection[str]) -> list[str]:
+    async def orphans(
+        self, agents: Collection[str], tools: Collection[str], most: int | None
+    ) -> list[str]:
         tasks, calls = _ORPHANS.format(0, _marks(agents)), _ORPHANS.format(1, _marks(tools))
-        return await self._column(f"{tasks} UNION ALL {calls}", *agents, *tools)
+        query = f"{tasks} UNION ALL {calls} ORDER BY task_id LIMIT ?"
+        return await self._column(query, *agents, *tools, -1 if most is None else most)
+
+    async def urgent(self, agents: Collection[str], now: float) -> list[str]:
+        return await self._column(_URGENT.format(_marks(agents)), now, *agents)
+
+    async def queued(self, agents: Collection[str] | None, most: int) -> int:
+        some = "SELECT 1 FROM unsettled WHERE needs = 'adoption'"
+        some += "" if agents is None else f" AND is_call = 0 AND agent IN {_marks(agents)}"
+        [count] = await self._column(f"SELECT count(*) FROM ({some} LIMIT ?)", *agents or (), most)
+        return int(count)
+
+    async def moved(self, marks: Mapping[str, int]) -> list[str]:
+        return await self._column(_MOVED, msgspec.json.encode(marks).decode())
 
     async def leave_word(self, task_id: str, word: Word) -> Word | None:
         await self._write(_LEAVE_WORD, (word.subject, msgspec.json.encode(word), task_id))

@@ -30,9 +30,10 @@ CREATE TABLE IF NOT EXISTS {into}.unsettled (
     agent TEXT NOT NULL,
     is_call INTEGER NOT NULL,
     needs TEXT NOT NULL,
-    owner TEXT
+    owner TEXT,
+    due_at REAL
 ) WITHOUT ROWID;
-CREATE INDEX IF NOT EXISTS {into}.orphans ON unsettled (agent, is_call) WHERE needs = 'adoption';
+CREATE INDEX IF NOT EXISTS {into}.orphans ON unsettled (is_call, agent) WHERE needs = 'adoption';
 CREATE TABLE IF NOT EXISTS {into}.words (
     task_id TEXT NOT NULL,
     subject TEXT NOT NULL,
@@ -47,10 +48,8 @@ CREATE TABLE IF NOT EXISTS {into}.turns (
 CREATE INDEX IF NOT EXISTS {into}.sessions ON turns (session);
 CREATE TABLE IF NOT EXISTS {into}.owners (
     id TEXT PRIMARY KEY,
-    machine TEXT NOT NULL,
-    pid INTEGER NOT NULL,
-    process TEXT NOT NULL,
-    expires_at REAL NOT NULL
+    expires_at REAL NOT NULL,
+    about BLOB NOT NULL
 ) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS {into}.keys (
     name TEXT PRIMARY KEY,
@@ -104,6 +103,7 @@ ENTRY_COLUMNS = (
         "is_call",
         "session",
         "root",
+        "due_at",
     ),
 )
 
@@ -165,8 +165,8 @@ CREATE TEMP TRIGGER store_entry INSTEAD OF INSERT ON entries WHEN NEW.agent IS N
     DELETE FROM words WHERE NEW.ended_at IS NOT NULL AND task_id = NEW.task_id;
 
     -- What a runtime without a lease takes on is up for adoption from the start.
-    INSERT INTO unsettled (task_id, agent, is_call, needs, owner)
-    SELECT NEW.task_id, NEW.agent, NEW.is_call, iif(id IS NULL, 'adoption', 'owner'), id
+    INSERT INTO unsettled (task_id, agent, is_call, needs, owner, due_at)
+    SELECT NEW.task_id, NEW.agent, NEW.is_call, iif(id IS NULL, 'adoption', 'owner'), id, NEW.due_at
     FROM (SELECT 1) LEFT JOIN owners ON id = NEW.claimant WHERE NEW.claimant IS NOT NULL
     ON CONFLICT (task_id) DO UPDATE SET needs = excluded.needs, owner = excluded.owner;
     UPDATE unsettled SET needs = NEW.needs, owner = NULL

@@ -71,10 +71,11 @@ class Counting(TryFollower):
 
     def on_submitted(self, event: events.TaskSubmitted) -> None:
         self._counts.submitted.add(self._agent)
-        self._set_running(True)
+        self._set_running(not event.queued)
 
     def on_resumed(self, event: events.TaskResumed) -> None:
-        self._counts.resumed.add(self._agent)
+        if event.tools is None:
+            self._counts.resumed.add(self._agent)
         self._set_running(not self._ended)
 
     def on_suspended(self, event: events.TaskSuspended) -> None:

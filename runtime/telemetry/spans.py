@@ -58,10 +58,11 @@ class Spans(TryFollower):
         self._tools, self._chat, self._task = {}, None, None
 
     def on_submitted(self, event: events.TaskSubmitted) -> None:
-        self._start_task(resumed=False)
+        if not event.queued:
+            self._start_task(resumed=False)
 
     def on_resumed(self, event: events.TaskResumed) -> None:
-        self._start_task(resumed=True)
+        self._start_task(resumed=event.tools is None)
 
     def on_ended(self, event: events.TaskEnded) -> None:
         span, self._task, stop = self._task, None, event.stop

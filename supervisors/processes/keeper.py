@@ -19,6 +19,7 @@ from heeler.supervisors.processes import system
 from heeler.supervisors.processes.capture import Capture
 from heeler.supervisors.processes.frames import NO_SIGPIPE
 from heeler.supervisors.processes.orders import FORK, GUARD, PING, QUIT, REQUEST, UNGUARD, Launch
+from heeler.supervisors.processes.permit import Permit
 from heeler.supervisors.processes.process import Process
 from heeler.supervisors.processes.sessions import Session
 from heeler.supervisors.scope import CONFIRM
@@ -40,21 +41,30 @@ class KeeperLink:
     """Starts a keeper process, and launches other processes through it."""
 
     def __init__(
-        self, on_death: Callable[[KeeperLost], object], preload: Sequence[str] = ()
+        self,
+        on_death: Callable[[KeeperLost], object],
+        preload: Sequence[str] = (),
+        permit: Permit | None = None,
     ) -> None:
         self._loop = asyncio.get_running_loop()
         self._on_death = on_death
         self._socket, theirs = socket.socketpair()
         with theirs:
             path = json.dumps([os.path.abspath(entry) for entry in sys.path])
-            arguments = [path, str(theirs.fileno()), str(os.getpid()), *preload]
+            arguments = [
+                path,
+                str(theirs.fileno()),
+                str(os.getpid()),
+                str(permit.fd if permit else -1),
+                *preload,
+            ]
             # -P: no user's file can shadow the modules that the keeper boots with.
             # -u: a worker that is killed has lost none of what it printed.
             self._keeper = subprocess.Popen(
                 [sys.executable, "-Pu", "-c", _BOOT, *arguments],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
+                pass_fds=[theirs.fileno(), *([permit.fd] if permit else [])],
                 start_new_session=True,  # Ctrl-C is for the host, which then stops its own work
             )
         self.pid = self._keeper.pid
@@ -210,8 +220,9 @@ class CheckKeeper(msgspec.Struct, frozen=True):
 class Keeper(Actor):
     """Owns the keeper process, which it starts on first use. It fails if that process ends."""
 
-    def __init__(self, preload: Sequence[str] = ()) -> None:
+    def __init__(self, preload: Sequence[str] = (), permit: Permit | None = None) -> None:
         self._preload = preload
+        self._permit = permit
         self._link: KeeperLink | None = None
         self._check: asyncio.Task[None] | None = None
 
@@ -221,7 +232,7 @@ class Keeper(Actor):
                 self._check = self.spawn(self._ping(self._link, message.patience))
         elif self._link is None:
             try:
-                self._link = KeeperLink(self.fail, self._preload)
+                self._link = KeeperLink(self.fail, self._preload, self._permit)
             except OSError as error:
                 return error  # such as too many open files: it fails a call, and not the tree
         return self._link

@@ -16,15 +16,17 @@ import traceback
 from heeler.supervisors.processes import system
 from heeler.supervisors.processes.frames import pack
 from heeler.supervisors.processes.orders import FORK, GUARD, PING, QUIT, REQUEST, UNGUARD, Ended
+from heeler.supervisors.processes.permit import permitted_until
 from heeler.supervisors.processes.sessions import Session
 from heeler.supervisors.processes.warden import Warden
 from heeler.supervisors.timing import GRACE
 
 
 class _Keeper:
-    def __init__(self, requests: int, host: int) -> None:
+    def __init__(self, requests: int, host: int, permit: int) -> None:
         system.adopt_orphans()
         self._host = host
+        self._permit = permitted_until(permit)
         self._requests = socket.socket(fileno=requests)
         self._signals = system.child_signal_pipe()
         self._wardens: dict[int, int] = {}
@@ -50,9 +52,15 @@ class _Keeper:
         except ProcessLookupError:
             host_exit = -1
         while True:
+            if (left := self._permit() - time.monotonic()) <= 0:
+                self._kill_guarded()
+                self._guarded.clear()
             # What the host asked just before it died is still read: it may be a GUARD.
-            ready = selector.select(None if os.getppid() == self._host else 0)
-            if all(key.fd == host_exit for key, _ in ready):
+            host_lives = os.getppid() == self._host
+            ready = selector.select(
+                (min(left, 3600) if self._guarded else None) if host_lives else 0
+            )
+            if (ready or not host_lives) and all(key.fd == host_exit for key, _ in ready):
                 return
             for key, _ in ready:
                 if key.fd == self._signals:
@@ -88,7 +96,7 @@ class _Keeper:
         else:
             if not pid:
                 try:
-                    Warden(control, streams, keeper).run()
+                    Warden(control, streams, keeper, self._permit).run()
                     os._exit(0)
                 except BaseException:
                     traceback.print_exc()
@@ -143,10 +151,10 @@ def _write(fd: int, data: bytes) -> None:
         pass  # the host no longer listens
 
 
-def main(requests: str, host: str, *preload: str) -> None:
+def main(requests: str, host: str, permit: str, *preload: str) -> None:
     # Workers inherit what is imported here, which makes their start a matter of milliseconds.
     for module in preload:
         importlib.import_module(module)
     gc.freeze()  # collections in a fork would otherwise copy every page
-    _Keeper(int(requests), int(host)).run()
+    _Keeper(int(requests), int(host), int(permit)).run()
     os._exit(0)

@@ -10,7 +10,9 @@ REQUEST = struct.Struct("ci")
 """To the keeper: a kind, and a process id where the kind needs one."""
 FORK, GUARD, UNGUARD, PING, QUIT = b"f", b"g", b"u", b"p", b"q"
 
-Cause = Literal["exit", "order", "deadline", "memory", "cpu", "keeper", "warden", "not_started"]
+Cause = Literal[
+    "exit", "order", "deadline", "memory", "cpu", "keeper", "warden", "permit", "not_started"
+]
 
 
 class _Message(msgspec.Struct, frozen=True, tag=True, array_like=True):
@@ -69,6 +71,7 @@ _ENDINGS = {
     "cpu": "was killed for using more than {} of CPU time",
     "keeper": "was killed because the keeper process ended",
     "warden": "was killed because its warden process ended",
+    "permit": "was killed because its host's lease ran out",
     "not_started": "could not be started: {}",
 }
 

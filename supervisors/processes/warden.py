@@ -8,12 +8,14 @@ import os
 import selectors
 import signal
 import time
+from collections.abc import Callable
 from math import inf
 
 from heeler.supervisors.processes import launching, system
 from heeler.supervisors.processes.countdown import Countdown
 from heeler.supervisors.processes.frames import Channel
 from heeler.supervisors.processes.orders import TO_WARDEN, Cause, Ended, Launch, Started
+from heeler.supervisors.timing import GRACE
 
 _METER_EVERY = 0.05
 _RESCAN_EVERY = 0.01
@@ -22,10 +24,13 @@ _DEFAULT_MEMORY = system.default_memory_limit()
 
 
 class Warden:
-    def __init__(self, control: int, streams: list[int], keeper: int) -> None:
+    def __init__(
+        self, control: int, streams: list[int], keeper: int, permit: Callable[[], float]
+    ) -> None:
         system.keep_only([control, *streams])
         system.adopt_orphans()
         self._streams = streams
+        self._permit = permit
         self._control = Channel(control, TO_WARDEN)
         self._signals = system.child_signal_pipe()
         self._keeper_exit = system.watch_exit(keeper)
@@ -53,7 +58,7 @@ class Warden:
         launch: Launch = self._control.inbox.popleft()
         self._grace = launch.grace
         self._take_orders()
-        if self._cause:
+        if self._cause or self._permit_ran_out():
             return None
         try:
             if launch.entry:
@@ -75,7 +80,7 @@ class Warden:
         """Return when the first process has ended, or the tree has to die."""
         countdown = self._countdown
         meter_at, idle_round = 0.0, countdown.round
-        while not self._cause:
+        while not (self._cause or self._permit_ran_out()):
             now = time.monotonic()
             if now >= countdown.due:
                 self._cause = "deadline"
@@ -88,12 +93,17 @@ class Warden:
                     self._meter(launch)
                 else:
                     meter_at = inf
-            if not self._cause and self._wait(countdown.plan_look(meter_at)):
+            if not self._cause and self._wait(min(countdown.plan_look(meter_at), self._permit())):
                 meter_at = min(meter_at, time.monotonic() + _METER_EVERY)
             self._reap()
             self._take_orders()
             if self._status is not None and not self._cause:
                 self._cause = "exit"
+
+    def _permit_ran_out(self) -> bool:
+        if time.monotonic() >= self._permit():
+            self._cause, self._grace = "permit", min(self._grace, GRACE)
+        return self._cause == "permit"
 
     def _meter(self, launch: Launch) -> None:
         tree, memory = self._tree(), launch.memory or _DEFAULT_MEMORY
