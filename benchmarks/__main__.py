@@ -11,7 +11,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from benchmarks.actors import has_erlang
-from benchmarks.harness import Comparison, Growth, Zeroes
+from benchmarks.harness import Bounds, Comparison, Growth, Zeroes
 
 
 def tasks(title, durable, at_once, floor=None, effect="read"):
@@ -63,6 +63,25 @@ def providers():
     return Comparison(title, "ms", heeler, peers, floor=5, less_is_better=True)
 
 
+def over_http(title, at_once, floor=None, manner="wait"):
+    heeler = ("over_http", "heeler", at_once, manner)
+    peers = {"LangGraph": ("over_http", "langgraph", at_once)}
+    return Comparison(title, "tasks/s", heeler, peers, floor, loop="uvloop")
+
+
+def overload(title, app):
+    least = {"offered, times capacity": 4.9, "shed with 429 and Retry-After": 1}
+    most = {"any other reply": 0, "lost": 0, "RSS, last third over second": 1.1}
+    return Bounds(title, ("overload", "figures", app), least, most)
+
+
+def listing(title, probe, what):
+    """The peer is Heeler itself, on a file with fewer tasks."""
+    large, small = (("listing", probe, what, stored) for stored in (100_000, 1_000))
+    title = f"{title}, with 100,000 tasks"
+    return Comparison(title, "ms", large, {"with 1,000:": small}, 0.5, less_is_better=True)
+
+
 def on_uvloop(comparison):
     title = f"{comparison.title}, on uvloop"
     return dataclasses.replace(comparison, title=title, loop="uvloop", limits={}, samples={})
@@ -103,6 +122,21 @@ SUITES = {
     "providers": [providers()],
     "journal": [
         Growth("One task with 50 KB results", ("journal", "long_task"), (50, 100, 200), most=1.1)
+    ],
+    "http": [
+        over_http("Durable over HTTP, 100 at once", 100, floor=10),
+        over_http("Durable over HTTP, one at a time", 1),
+        over_http("Submitted and then streamed, 100 at once", 100, manner="stream"),
+    ],
+    "overload": [overload("Slow tool", "slow"), overload("No-op tool", "usual")],
+    "listing": [
+        listing("`GET /v1/tasks`", "request", "first page"),
+        listing("`GET /v1/tasks?before=ID`", "request", "deep page"),
+        listing("`GET /v1/tasks?status=failed`", "request", "failed"),
+        listing("`GET /v1/tasks?unsettled=true`", "request", "unsettled"),
+        listing("`GET /v1/tasks/ID`", "request", "one task"),
+        listing("`heeler tasks`", "command", "tasks"),
+        listing("`heeler show ID`", "command", "show"),
     ],
 }
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 import os
 import statistics
 import subprocess
@@ -124,6 +125,39 @@ class Growth:
         return "\n".join(
             f"| {title}, {unit} | {' / '.join(map(_number, figures.values()))} | | | {floor} |"
             for unit, figures, floor in [*rows, ("ms", self.medians("ms"), "")]
+        )
+
+
+@dataclass
+class Bounds:
+    """Figures from one run, some of which have to lie within bounds. They are taken once."""
+
+    title: str
+    probe: tuple
+    least: dict[str, float]
+    most: dict[str, float]
+    unit: str = ""
+    samples: dict[str, float] = field(default_factory=dict)
+
+    def measure(self, rounds):
+        self.samples = run_probe(self.probe, "uvloop")
+
+    def within(self, name):
+        return (
+            self.least.get(name, -math.inf) <= self.samples[name] <= self.most.get(name, math.inf)
+        )
+
+    @property
+    def missed(self):
+        return not all(map(self.within, self.least | self.most))
+
+    def row(self):
+        floors = {name: f"at least {bound:g}" for name, bound in self.least.items()}
+        floors |= {name: f"at most {bound:g}" for name, bound in self.most.items()}
+        return "\n".join(
+            f"| {self.title}: {name} | {_number(figure)} | | | "
+            f"{floors.get(name, '')}{'' if self.within(name) else ' MISSED'} |"
+            for name, figure in self.samples.items()
         )
 
 

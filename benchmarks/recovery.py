@@ -18,7 +18,7 @@ from heeler import Runtime, tool
 AGENT = heeler_agent("keyed")
 
 
-async def _finish(path, count):
+async def fill(path, count):
     async with Runtime([AGENT], store=path) as runtime:
         for _ in range(count // 500):
             await asyncio.gather(*(runtime.run(AGENT, "go") for _ in range(500)))
@@ -45,7 +45,7 @@ async def milliseconds(unfinished, finished):
     # The finished tasks take long to make, so the rounds share them.
     template = Path(os.environ["BENCHMARK_SCRATCH"], f"finished-{finished}.db")
     if not template.exists():
-        await _finish(template, finished)
+        await fill(template, finished)
     with tempfile.TemporaryDirectory() as folder:
         path = shutil.copy(template, folder)
         subprocess.run([sys.executable, "-m", __name__, path, str(unfinished)])

@@ -7,16 +7,18 @@ import itertools
 import operator
 import sqlite3
 import tempfile
-from contextlib import AsyncExitStack, closing
+from contextlib import AsyncExitStack, asynccontextmanager, closing
 from pathlib import Path
 from typing import Annotated, TypedDict
 
 from benchmarks.harness import rate
 
 EXPECTED = ("done", [1, 2, 3])
+COMPLETED = "SELECT count(*) FROM tasks WHERE status = 'completed'"
+THREADS = "SELECT count(DISTINCT thread_id) FROM checkpoints"
 
 
-def _check_stored(path, query, expected):
+def check_stored(path, query, expected):
     with closing(sqlite3.connect(path)) as database:
         [(stored,)] = database.execute(query)
         [(mode,)] = database.execute("PRAGMA journal_mode")
@@ -53,7 +55,7 @@ async def heeler(durable, at_once, effect):
         async with Runtime([agent], store=path if durable else ":memory:") as runtime:
             per_second, count = await rate(run_task, EXPECTED, at_once)
         if durable:
-            _check_stored(path, "SELECT count(*) FROM tasks WHERE status = 'completed'", count)
+            check_stored(path, COMPLETED, count)
     return per_second
 
 
@@ -61,9 +63,10 @@ class _State(TypedDict):
     messages: Annotated[list, operator.add]
 
 
-async def langgraph(durable, at_once):
-    """A bare StateGraph over plain dicts: no message classes, no validation, and in memory no
-    checkpointer at all."""
+@asynccontextmanager
+async def langgraph_runner(path):
+    """A bare StateGraph over plain dicts: no message classes, no validation, and without a path no
+    checkpointer at all. Gives a function that runs one task."""
     from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
     from langgraph.graph import END, START, StateGraph
 
@@ -89,21 +92,27 @@ async def langgraph(durable, at_once):
     )
     threads = itertools.count()
 
-    async def run_task():
-        config = {"configurable": {"thread_id": str(next(threads))}} if durable else None
-        state = await graph.ainvoke({"messages": [{"role": "user", "content": "go"}]}, config)
+    async def run_task(prompt="go"):
+        config = {"configurable": {"thread_id": str(next(threads))}} if path else None
+        state = await graph.ainvoke({"messages": [{"role": "user", "content": prompt}]}, config)
         values = [message["content"] for message in state["messages"] if message["role"] == "tool"]
         return state["messages"][-1]["content"], values
 
+    async with AsyncExitStack() as stack:
+        saver = None
+        if path:
+            saver = await stack.enter_async_context(AsyncSqliteSaver.from_conn_string(str(path)))
+            await saver.setup()
+            await saver.conn.execute("PRAGMA synchronous = FULL")
+        graph = builder.compile(checkpointer=saver)
+        yield run_task
+
+
+async def langgraph(durable, at_once):
     with tempfile.TemporaryDirectory() as folder:
-        path, saver = str(Path(folder, "checkpoints.db")), None
-        async with AsyncExitStack() as stack:
-            if durable:
-                saver = await stack.enter_async_context(AsyncSqliteSaver.from_conn_string(path))
-                await saver.setup()
-                await saver.conn.execute("PRAGMA synchronous = FULL")
-            graph = builder.compile(checkpointer=saver)
+        path = Path(folder, "checkpoints.db")
+        async with langgraph_runner(path if durable else None) as run_task:
             per_second, count = await rate(run_task, EXPECTED, at_once)
         if durable:
-            _check_stored(path, "SELECT count(DISTINCT thread_id) FROM checkpoints", count)
+            check_stored(path, THREADS, count)
     return per_second
