@@ -20,7 +20,7 @@ from benchmarks.servers import heeler_server
 from benchmarks.tasks import EXPECTED
 
 _TIMES_CAPACITY = 5
-_CONNECTIONS = 16_000
+_CONNECTIONS = 19_000
 """More than the daemon takes tasks. With fewer, slow replies would hold the client back."""
 _SUBMISSION = submission(wait=False)
 _ANY_UNSETTLED = get("/v1/tasks?unsettled=true&limit=1")
@@ -75,10 +75,10 @@ async def figures(app, seconds=42):
                 capacity, _ = await rate(partial(wait, client), _OUTCOMES[app], 100)
             async with connected(server.port, _CONNECTIONS) as client:
                 gc.freeze()  # or the client's pauses would count as the daemon's
-                load, memory, began = _Load(client), [], time.time()
+                load, memory, began = _Load(client), [_resident(server)], time.time()
                 for _ in range(3):
                     await load.offer(_TIMES_CAPACITY * capacity, seconds / 3)
-                    memory.append(psutil.Process(server.pid).memory_info().rss / 2**20)
+                    memory.append(_resident(server))
                 elapsed = time.time() - began
                 async with asyncio.timeout(300):
                     await load.settle()
@@ -99,11 +99,16 @@ async def figures(app, seconds=42):
         "any other reply": len(load.others),
         "lost": len(set(load.accepted) - ended_at.keys()),
         **_percentiles(load.refusal_times),
-        "RSS after the first third, MiB": memory[0],
-        "RSS after the second, MiB": memory[1],
-        "RSS after the last, MiB": memory[2],
-        "RSS, last third over second": memory[2] / memory[1],
+        "RSS with idle connections, MiB": memory[0],
+        "RSS after the first third, MiB": memory[1],
+        "RSS after the second, MiB": memory[2],
+        "RSS after the last, MiB": memory[3],
+        "RSS, last third over second": memory[3] / memory[2],
     }
+
+
+def _resident(server):
+    return psutil.Process(server.pid).memory_info().rss / 2**20
 
 
 def _percentiles(times):
