@@ -10,7 +10,7 @@ from heeler.actors.words import Cancel, Decision, Word
 
 def hear(job: Job, word: Word) -> None:
     if isinstance(word, Cancel):
-        job.interrupt(msgspec.structs.replace(CANCELLED, undo=word.undo))
+        job.interrupt(msgspec.structs.replace(CANCELLED, undo=word.undo, after_calls=word.gently))
     elif isinstance(word, Decision):
         decide(job, word)
     elif word.call_id not in job.cancelled_calls:

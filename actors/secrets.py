@@ -15,6 +15,7 @@ T = TypeVar("T")
 SHORTEST = 8
 """Hiding less would garble ordinary text."""
 _HIDDEN = "[secret]"
+_encode = msgspec.json.Encoder().encode
 
 
 class Secrets(logging.Filter):
@@ -28,31 +29,45 @@ class Secrets(logging.Filter):
         self._encoded = [form.encode() for form in self._forms]
 
     def found_in(self, text: str) -> bool:
-        return any(form in text for form in self._forms)
+        for form in self._forms:  # noqa: SIM110 (a generator would take longer than the search)
+            if form in text:
+                return True
+        return False
 
     def hide(self, text: str) -> str:
         return self._pattern.sub(_HIDDEN, text) if self.found_in(text) else text
 
     def hide_within(self, data: T) -> T:
         """In every string of a struct or of JSON data. Nothing else is changed."""
+        try:
+            if not self.found_in_line(_encode(data)):  # far quicker than the walk
+                return data
+        except (TypeError, ValueError, RecursionError):
+            pass
+        return self._walk(data)
+
+    def _walk(self, data: T) -> T:
         found: Any = data
         if isinstance(data, str):
             found = self.hide(data)
         elif isinstance(data, msgspec.Struct):
-            found = msgspec.structs.replace(data, **self.hide_within(msgspec.structs.asdict(data)))
+            found = msgspec.structs.replace(data, **self._walk(msgspec.structs.asdict(data)))
         elif isinstance(data, dict):
-            found = {self.hide_within(key): self.hide_within(item) for key, item in data.items()}
+            found = {self._walk(key): self._walk(item) for key, item in data.items()}
         elif type(data) in (list, tuple):
-            found = type(data)(map(self.hide_within, found))  # type: ignore[call-arg]
+            found = type(data)(map(self._walk, found))  # type: ignore[call-arg]
         result: T = found
         return result
 
     def found_in_line(self, line: bytes) -> bool:
-        return any(form in line for form in self._encoded)
+        for form in self._encoded:  # noqa: SIM110
+            if line.find(form) >= 0:
+                return True
+        return False
 
     def to_json_without(self, value: object) -> bytes:
         line = to_json(value)
-        return to_json(self.hide_within(value)) if self.found_in_line(line) else line
+        return to_json(self._walk(value)) if self.found_in_line(line) else line
 
     def filter(self, record: logging.LogRecord) -> bool:
         if self.found_in(text := logging.Formatter().format(record)):
@@ -68,6 +83,7 @@ class Secrets(logging.Filter):
 def _forms(secret: str) -> set[str]:
     """As it is, in a URL, as Python prints it and in JSON; and each of those within JSON."""
     forms = {secret, quote(secret, safe=""), repr(secret)[1:-1], _in_json(secret)}
+    forms.add(_in_json(secret).replace("/", "\\/"))  # as PHP writes JSON
     return forms | set(map(_in_json, forms))
 
 

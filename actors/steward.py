@@ -72,10 +72,14 @@ class Steward(Actor):
             self.spawn(_every(0, "take tasks from the queue", lambda: self._answer_bell(lease)))
 
     async def _renew(self, lease: Lease) -> None:
-        kept = await lease.renew()
-        self._arm(lease)
-        if not kept:
-            self._let_all_go()
+        while True:
+            kept = await lease.renew()
+            self._arm(lease)
+            if not kept:
+                self._let_all_go()
+            # A write that had to wait for the store has used up part of the lease that it stored.
+            if lease.holds_until - self.timers.clock() > lease.seconds / 2:
+                return
 
     def _arm(self, lease: Lease) -> None:
         # A little early, so that the holders have stopped before anyone else can take their locks.

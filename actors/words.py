@@ -13,6 +13,12 @@ class _Word(msgspec.Struct, frozen=True, tag=True):
 
 class Cancel(_Word, frozen=True):
     undo: bool | None = None
+    gently: bool = False
+    """The calls that are running may finish first."""
+
+    @property
+    def subject(self) -> str:
+        return f"Cancel {'gently' if self.gently else ''}"
 
 
 class CancelCall(_Word, frozen=True):

@@ -160,9 +160,10 @@ async def find_by_key(store: Store, new: TaskSubmitted) -> str | None:
 
 
 def _input_of(submitted: TaskSubmitted) -> object:
+    data = msgspec.json.encode(submitted.data, order="sorted")  # since 1 == True
     if submitted.is_call:  # the order of its arguments is no difference
-        return msgspec.json.Decoder(float_hook=Decimal).decode(submitted.prompt), submitted.data
-    return submitted.prompt, submitted.history, submitted.session, submitted.data
+        return msgspec.json.Decoder(float_hook=Decimal).decode(submitted.prompt), data
+    return submitted.prompt, submitted.history, submitted.session, data
 
 
 def _check(size: int, options: Mapping[str, Any]) -> None:

@@ -4,6 +4,7 @@ import asyncio
 
 from heeler.actors.errors import JournalError
 from heeler.actors.journal import Journal
+from heeler.actors.lease import Lease
 from heeler.tree import LAG, Tree
 
 _REMEMBER_FAILURE = 5.0
@@ -11,9 +12,10 @@ _REMEMBER_FAILURE = 5.0
 
 
 class Readiness:
-    def __init__(self, journal: Journal, tree: Tree) -> None:
+    def __init__(self, journal: Journal, tree: Tree, lease: Lease | None) -> None:
         self._journal = journal
         self._tree = tree
+        self._lease = lease
         self._probe: asyncio.Task[bool] | None = None
 
     async def trouble(self) -> str | None:
@@ -25,7 +27,9 @@ class Readiness:
         done, _ = await asyncio.wait([probe := self._probe], timeout=LAG)
         if not done or probe.cancelled():
             return "The store does not answer."
-        return None if probe.result() else "The store cannot be written."
+        if not probe.result():
+            return "The store cannot be written."
+        return "Its lease has run out." if self._lease and not self._lease.holds else None
 
     async def close(self) -> None:
         if self._probe is not None and self._probe.cancel():

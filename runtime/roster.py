@@ -53,7 +53,7 @@ class Roster:
         self.slots = TaskSlots(slots, self.jobs)
         self._lookout = Lookout(store) if isinstance(store := journal.store, SharedStore) else None
         self.briefs: dict[str, Brief] = {}
-        self.leaving = False
+        self.leaving = self.left = False
         self._emptied = asyncio.Event()
 
     @property
@@ -78,10 +78,6 @@ class Roster:
         else:
             await self._lookout.wait(task_id, after)
 
-    def check_room(self) -> None:
-        if len(self.jobs) >= (limit := self.tuning.max_tasks):
-            raise Overloaded(f"This runtime is at its limit of {limit:,} tasks.")
-
     def enrol(
         self,
         submitted: TaskSubmitted,
@@ -90,7 +86,8 @@ class Roster:
         start: Callable[[Job], bool] | None = None,
     ) -> Job:
         """Take in a new task. Nothing is logged unless `start` succeeds."""
-        self.check_room()
+        if len(self.jobs) >= (limit := self.tuning.max_tasks):
+            raise Overloaded(f"This runtime is at its limit of {limit:,} tasks.")
         log = TaskLog(self.journal, new_task_id(), submitted)
         job = Job(log, TaskState(submitted), limits, stations, self.facilities)
         if start is not None and not start(job):
@@ -147,6 +144,7 @@ class Roster:
                 for job in list(self.jobs.values()):
                     job.interrupt(SUSPENDED)
                 await self._wait_until_empty(None)
+                self.left = True
 
     async def unless_tree_ends(
         self, awaited: Awaitable[object], limit: float | None = None

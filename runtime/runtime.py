@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import AsyncExitStack, suppress
 from types import TracebackType
 from typing import Any, Final, Self, TypedDict, Unpack
+from weakref import WeakValueDictionary
 
 from heeler import survey
 from heeler.actors.agent import Agent, check_tool
@@ -40,6 +41,7 @@ from heeler.tuning import LimitChanges, Tuning
 from heeler.views import Workforce
 from heeler.wrapping import OnCancel, Order, WrapOptions, Wrapped, task_of
 
+USUAL_SLOTS = 100
 _DEFAULT_LIMITS = Limits()
 
 
@@ -121,7 +123,7 @@ class Runtime:
         if is_postgres(store) and lease is not None and lease < 4 * TO_KILL:
             raise ValueError(f"On PostgreSQL, lease must be at least {4 * TO_KILL:g} s.")
         self._given = {"slots": slots, "lease": lease, "max_tasks": max_tasks, "drain": drain}
-        self.slots: Final = 100 if slots is None and is_postgres(store) else slots
+        self.slots: Final = USUAL_SLOTS if slots is None and is_postgres(store) else slots
         self._declared = Tuning(with_children(self.agents.values()), max_tasks, drain, retain)
         self._tuning = self._declared.checked()
         if task_deps is not None and not takes(task_deps, 2):
@@ -136,6 +138,7 @@ class Runtime:
         self.lease: Final = lease or (12.0 if is_postgres(store) else 15.0)
         self._loop: asyncio.AbstractEventLoop | None = None
         self._accepting = False
+        self._key_turns: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
 
     async def run(self, agent: Agent | str, prompt: str, **options: Unpack[TaskOptions]) -> Result:
         """Run a task to its end. Cancelling the caller cancels the task, and waits for that.
@@ -165,20 +168,12 @@ class Runtime:
     async def submit(self, agent: Agent | str, prompt: str, **options: Unpack[TaskOptions]) -> Task:
         """Start a task, which is in the journal on return and lives on without its caller."""
         submitted, limits = self._prepare(agent, prompt, options)
-        if submitted.key is not None and (earlier := await self._earlier(submitted)):
-            return earlier
-        if self._roster.must_queue:
-            return await self._enqueue(submitted, needs_caller=submitted.key is None)
-        job = self._roster.start(submitted, limits)
-        try:
-            await job.log.commit()
-        except Superseded:
-            return await self._follow(job)
-        except asyncio.CancelledError:
-            if submitted.key is None:
-                job.interrupt(CALLER_LEFT)  # nobody would ever find it
-            raise
-        return Task(job.id, self._roster, job)
+        if submitted.key is None:
+            return await self._begin(submitted, limits)
+        # In turn, or those that race for a key would each take a place among `max_tasks`.
+        name = submitted.agent, submitted.user, submitted.key
+        async with self._key_turns.setdefault(name, asyncio.Lock()):
+            return await self._earlier(submitted) or await self._begin(submitted, limits)
 
     async def call(
         self,
@@ -251,7 +246,7 @@ class Runtime:
             max_tasks=changes.get("max_tasks", self.max_tasks),
             drain=changes.get("drain", self.drain),
             retain=options["retain"],
-            unconfirmed=self._tuning.unconfirmed if copy.agents == self.agents else frozenset(),
+            unconfirmed=self._tuning.unconfirmed_among(copy._declared.agents),
         ).checked()
         return copy
 
@@ -261,7 +256,9 @@ class Runtime:
 
     async def trouble(self) -> str | None:
         """Why this runtime should be sent no tasks just now, if there is a reason."""
-        return await self._readiness.trouble() if self._accepting else "It is not running."
+        if not self._accepting:
+            return "It is shutting down." if self._loop else "It has not started."
+        return await self._readiness.trouble()
 
     @property
     def max_tasks(self) -> int:
@@ -289,7 +286,9 @@ class Runtime:
             self._tree, self._roster = await assemble(self, stack)
             if isinstance(store := self._roster.journal.store, SharedStore):
                 self._queue = Queue(self._roster, store)
-            self._readiness = Readiness(self._roster.journal, self._tree)
+            self._readiness = Readiness(
+                self._roster.journal, self._tree, self._roster.facilities.lease
+            )
             stack.push_async_callback(self._readiness.close)
             self._stack = stack.pop_all()
         self._accepting = True
@@ -347,6 +346,20 @@ class Runtime:
         if task_id is None:
             self._check_running()  # it may have been left meanwhile
         return None if task_id is None else Task(task_id, self._roster)
+
+    async def _begin(self, submitted: TaskSubmitted, limits: Limits) -> Task:
+        if self._roster.must_queue:
+            return await self._enqueue(submitted, needs_caller=submitted.key is None)
+        job = self._roster.start(submitted, limits)
+        try:
+            await job.log.commit()
+        except Superseded:
+            return await self._follow(job)
+        except asyncio.CancelledError:
+            if submitted.key is None:
+                job.interrupt(CALLER_LEFT)  # nobody would ever find it
+            raise
+        return Task(job.id, self._roster, job)
 
     async def _enqueue(self, submitted: TaskSubmitted, *, needs_caller: bool) -> Task:
         task_id, sure = await self._queue.add(submitted, needs_caller=needs_caller)

@@ -5,13 +5,12 @@ import sys
 from collections.abc import AsyncIterator
 from contextlib import suppress
 
-import msgspec
-
 from heeler.actors.errors import JournalError, Suspended, UnknownTask
 from heeler.actors.events import ApprovalAsked, Event
+from heeler.actors.hearing import hear
 from heeler.actors.job import Job
 from heeler.actors.records import CallRecord, Result
-from heeler.actors.stops import CALLER_LEFT, CANCELLED
+from heeler.actors.stops import CALLER_LEFT
 from heeler.actors.store import SharedStore, TaskSummary, read_events, read_log
 from heeler.actors.task_state import TaskState
 from heeler.actors.words import Cancel
@@ -104,24 +103,21 @@ class Task:
         """Stop the task and undo its effects, and return once that is done. Safe to repeat.
 
         Args:
-            drain: Seconds for running tool calls to finish, if this runtime runs the task.
+            drain: Seconds for running tool calls to finish.
             undo: Whether to undo, in place of the agent's `undo_on`.
         """
         check_seconds("drain", drain, zero=True)
         if not isinstance(undo, bool | None):
             raise TypeError(f"undo must be True, False or None; got {undo!r}.")
-        if job := self._local_job():
-            ending = msgspec.structs.replace(CANCELLED, undo=undo)
-            try:
-                if drain:
-                    job.interrupt(ending.gently)
-                    await asyncio.wait_for(job.wait(), drain)
-            except TimeoutError:
-                pass
-            finally:
-                job.interrupt(ending)
-        if not (job and await job.wait()):
-            await tell(self._roster, self.id, Cancel(undo), lambda state: state.ended)
+        try:
+            if drain:
+                await asyncio.wait_for(self._stop(Cancel(undo, gently=True)), drain)
+        except TimeoutError:
+            pass
+        finally:
+            if job := self._local_job():
+                hear(job, Cancel(undo))
+        await self._stop(Cancel(undo))
         return await self.result()
 
     async def cancel_call(self, call_id: str) -> CallRecord:
@@ -162,6 +158,12 @@ class Task:
         await resolve(self._roster.journal, self.id, call, outcome, note)
         self._job = None  # its result is out of date
         return await self.result()
+
+    async def _stop(self, word: Cancel) -> None:
+        if job := self._local_job():
+            hear(job, word)
+        if not (job and await job.wait()):
+            await tell(self._roster, self.id, word, lambda state: state.ended)
 
     async def _lose_caller(self) -> None:
         """One whose key found an earlier task was only waiting for it."""

@@ -32,6 +32,8 @@ class Tuning:
     tool_changes: Mapping[str, ToolLimits] = field(default_factory=dict)
     unconfirmed: frozenset[str] = frozenset()
     """Names of tools that only an MCP server could turn out to have."""
+    source: str = ""
+    """Where in a file those names stand."""
 
     def checked(self) -> Self:
         check_count("max_tasks", self.max_tasks)
@@ -73,16 +75,17 @@ class Tuning:
             drain=changes.get("drain", self.drain),
             unconfirmed=self.unconfirmed | named,
         ).checked()
-        everyone = self.agents.values()
-        if tool_names is None and all(len(it.own_tools) == len(it.tools) for it in everyone):
-            tool_names = {
-                each.name for it in everyone for tool in it.own_tools for each in tool.chain
-            }
+        tool_names = _tool_names(self.agents.values()) if tool_names is None else tool_names
         return changed if tool_names is None else changed.confirmed(tool_names)
 
     def confirmed(self, tool_names: Collection[str]) -> Self:
-        _check_known("tool", self.unconfirmed, tool_names)
+        _check_known("tool", self.unconfirmed, tool_names, self.source)
         return replace(self, unconfirmed=frozenset())
+
+    def unconfirmed_among(self, kept: Collection[str]) -> frozenset[str]:
+        """The names that must still turn up if only some of the agents are kept."""
+        dropped = _tool_names(agent for name, agent in self.agents.items() if name not in kept)
+        return frozenset() if dropped is None else self.unconfirmed - dropped
 
     def _check_retain(self, agent: Agent) -> None:
         """A key is forgotten with its task, so a client that still retries would run it again."""
@@ -99,9 +102,20 @@ class Tuning:
             )
 
 
-def _check_known(kind: str, names: Iterable[str], known: Collection[str]) -> None:
+def _check_known(kind: str, names: Iterable[str], known: Collection[str], source: str = "") -> None:
     for name in sorted(name for name in names if name not in known):
-        raise LookupError(f"This runtime has no {kind} {name!r}.{nearest(name, known)}")
+        where = source and f"{source}.{name}: "
+        raise LookupError(f"{where}This runtime has no {kind} {name!r}.{nearest(name, known)}")
+
+
+def _tool_names(agents: Iterable[Agent]) -> set[str] | None:
+    """None if an MCP server has yet to list some."""
+    names: set[str] = set()
+    for agent in agents:
+        if len(agent.own_tools) < len(agent.tools):
+            return None
+        names.update(each.name for tool in agent.own_tools for each in tool.chain)
+    return names
 
 
 def _retry_window(chain: Iterable[BaseTool]) -> float:

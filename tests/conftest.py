@@ -9,7 +9,7 @@ import uvloop
 from hypothesis import settings
 
 from tests.support.model_server import ModelServer
-from tests.support.postgres import running_postgres
+from tests.support.postgres import new_database, running_postgres
 
 # Otherwise looptime's plugin makes a loop for the first plain test, and nobody closes it.
 asyncio.set_event_loop(None)
@@ -54,13 +54,28 @@ def postgres():
 
 
 @pytest.fixture
+def database(postgres):
+    """The URL of an empty one."""
+    with new_database(postgres) as url:
+        yield url
+
+
+@pytest.fixture
 def path(tmp_path):
     """For a journal."""
     return tmp_path / "new folder?" / "journal.db"
 
 
-@pytest.fixture(params=["sqlite", "memory"])
+@pytest.fixture(params=["sqlite", "postgres"])
+def shared(request, path):
+    """A store that outlasts a runtime."""
+    return path if request.param == "sqlite" else request.getfixturevalue("database")
+
+
+@pytest.fixture(params=["sqlite", "postgres", "memory"])
 def where(request, path):
+    if request.param == "postgres":
+        return request.getfixturevalue("database")
     return path if request.param == "sqlite" else ":memory:"
 
 

@@ -2,6 +2,7 @@
 
 import io
 import os
+import signal
 import sys
 
 
@@ -10,6 +11,10 @@ def main() -> None:
         from heeler.cli.first_process import stay_behind_as_init
 
         stay_behind_as_init()
+    if sys.argv[1:2] in (["serve"], ["worker"]):  # until it has started, there is nothing to drain
+        signal.signal(signal.SIGHUP, lambda *_: None)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: os._exit(0))
     # Not at the top: the demo's worker imports this package too.
     from heeler.cli.commands import app
 

@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -13,7 +13,7 @@ from heeler.actors.agent import Agent
 from heeler.actors.observers import Observer
 from heeler.cli.output import UsageError, fail, failing_in_one_line
 from heeler.cli.places import is_config, journal_named
-from heeler.runtime import Runtime, RuntimeOptions
+from heeler.runtime import Runtime
 from heeler.supervisors.options import nearest
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ class App:
     declared: Runtime
     store: str | None
     config: "Config | None" = None
-    sets_max_tasks: bool = False
+    is_a_runtime: bool = False
 
     @property
     def settings(self) -> "ServeSettings":
@@ -40,20 +40,23 @@ class App:
 
     def runtime(
         self,
-        max_tasks: int | None = None,
+        usual_max_tasks: int | None = None,
         secrets: Sequence[str] = (),
         observers: Sequence[Observer] = (),
+        **given: int | None,
     ) -> Runtime:
         """An observer is left out if the app has its own of that kind."""
         own = self.declared.observers
-        options = RuntimeOptions(
-            store=self.store or self.declared.store,
-            secrets=[*self.declared.secrets, *secrets],
-            observers=[*own, *(it for it in observers if type(it) not in map(type, own))],
-        )
-        if max_tasks is not None:
-            options["max_tasks"] = max_tasks
-        return self.config.runtime(**options) if self.config else self.declared.replace(**options)
+        options: Any = {name: it for name, it in given.items() if it is not None} | {
+            "store": self.store or self.declared.store,
+            "secrets": [*self.declared.secrets, *secrets],
+            "observers": [*own, *(it for it in observers if type(it) not in map(type, own))],
+        }
+        if self.config is not None:
+            return self.config.runtime(usual_max_tasks=usual_max_tasks, **options)
+        if usual_max_tasks and not self.is_a_runtime:
+            options.setdefault("max_tasks", usual_max_tasks)
+        return self.declared.replace(**options)
 
 
 def load_app(app: str, env: str | None, store: str | None) -> App:
@@ -64,7 +67,7 @@ def load_app(app: str, env: str | None, store: str | None) -> App:
             from heeler.config import Config
 
             config = Config.load(app, env)
-            return App(config.runtime(), store, config, config.max_tasks is not None)
+            return App(config.runtime(), store, config)
     try:
         if env is not None:
             raise UsageError("--env names an overlay of a TOML file, and APP is not one.")
@@ -72,7 +75,7 @@ def load_app(app: str, env: str | None, store: str | None) -> App:
     except UsageError as error:
         fail(str(error))
     if isinstance(found, Runtime):
-        return App(found, store, sets_max_tasks=True)
+        return App(found, store, is_a_runtime=True)
     return App(Runtime(found), store)
 
 

@@ -11,7 +11,7 @@ app = typer.Typer(
 )
 
 for panel, commands in {
-    "Run": (running.demo, running.init, running.run, serving.serve),
+    "Run": (running.demo, running.init, running.run, serving.serve, serving.worker),
     "Look": (
         *(looking.tasks, looking.show, looking.approvals, looking.tree, looking.tools),
         *(looking.doctor, looking.advise),

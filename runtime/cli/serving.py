@@ -1,4 +1,4 @@
-"""The command that runs the daemon."""
+"""The commands that run a daemon."""
 
 import logging
 import os
@@ -13,8 +13,9 @@ import typer
 from heeler.actors.observers import Observer
 from heeler.briefing import SHORTEST_KEY
 from heeler.cli import output, places, tokens
-from heeler.cli.apps import AppArgument, EnvOption, load_app
+from heeler.cli.apps import App, AppArgument, EnvOption, load_app
 from heeler.desk.tokens import VARIABLE
+from heeler.runtime import USUAL_SLOTS
 
 if TYPE_CHECKING:
     from heeler.config import ServeSettings
@@ -25,52 +26,84 @@ MAX_TASKS = 10_000
 """Fewer than an embedded runtime takes, since here the callers are not the host's own code."""
 
 
+PortOption = Annotated[int | None, typer.Option(min=0, max=65_535, help="0 takes a free one.")]
+HostOption = Annotated[str | None, typer.Option(help="127.0.0.1 by default.")]
+JsonLogOption = Annotated[bool, typer.Option("--json", help="Log JSON lines.")]
+
+
 def serve(
     target: AppArgument,
-    port: Annotated[int | None, typer.Option(min=0, max=65_535, help="8000; 0 for any.")] = None,
-    host: Annotated[str | None, typer.Option(help="127.0.0.1 by default.")] = None,
+    port: PortOption = None,
+    host: HostOption = None,
     max_tasks: Annotated[
         int | None, typer.Option(min=1, help="Unfinished tasks, past which the answer is 429.")
     ] = None,
+    slots: Annotated[
+        int | None, typer.Option(min=0, help="Tasks that it works on at once. 0 only submits.")
+    ] = None,
     env: EnvOption = None,
     store: places.StoreOption = None,
-    json: Annotated[bool, typer.Option("--json", help="Log JSON lines.")] = False,
+    json: JsonLogOption = False,
 ) -> None:
     """Run the daemon: the HTTP API, the dashboard and metrics. SIGHUP reloads its limits."""
+    token = _take_token()
+    app = load_app(target, env, store)
+    address = host or app.settings.host, app.settings.port if port is None else port
+    _run_daemon(app, address, token, json, max_tasks=max_tasks, slots=slots)
+
+
+def worker(
+    target: AppArgument,
+    slots: Annotated[
+        int | None, typer.Option(min=1, help="Tasks that it works on at once; 100 by default.")
+    ] = None,
+    port: PortOption = None,
+    host: HostOption = None,
+    env: EnvOption = None,
+    store: places.StoreOption = None,
+    json: JsonLogOption = False,
+) -> None:
+    """Run the tasks that others submit to a store. With --port it also serves the HTTP API."""
+    token = _take_token()
+    app = load_app(target, env, store)
+    address = None if port is None else (host or app.settings.host, port)
+    _run_daemon(app, address, token, json, slots=slots or app.declared.slots or USUAL_SLOTS)
+
+
+def _take_token() -> str | None:
+    """Out of the environment, which tools' processes inherit."""
+    with output.failing_in_one_line():
+        token = tokens.given_token()
+    os.environ.pop(VARIABLE, None)
+    return token
+
+
+def _run_daemon(
+    app: App, address: tuple[str, int] | None, given: str | None, json: bool, **options: int | None
+) -> None:
     import uvloop
 
     from heeler import telemetry
     from heeler.daemon.api import Api
     from heeler.daemon.process import Daemon, logged
 
-    with output.failing_in_one_line():
-        given = tokens.given_token()
-    os.environ.pop(VARIABLE, None)  # workers inherit the rest
-    app = load_app(target, env, store)
     with output.failing_in_one_line(), ExitStack() as stack:
         settings = app.settings
         telemetry.log_to_stderr("json" if json else settings.log_format, settings.log_level)
-        address = host or settings.host, settings.port if port is None else port
-        listener = stack.enter_context(_listen(*address))
-        token = given or tokens.kept_token() or tokens.keep_new_token()
-        runtime = app.runtime(
-            max_tasks=max_tasks or (None if app.sets_max_tasks else MAX_TASKS),
-            secrets=[token] if len(token) >= SHORTEST_KEY else [],
-            observers=_observers(settings, stack),
-        )
+        listener = stack.enter_context(_listen(*address)) if address else None
+        token = given or (tokens.kept_token() or tokens.keep_new_token() if listener else "")
+        secrets = [token] if len(token) >= SHORTEST_KEY else []
+        runtime = app.runtime(MAX_TASKS, secrets, _observers(settings, stack), **options)
         for observer in runtime.observers:
             if isinstance(observer, telemetry.Metrics):
                 observer.watch(runtime)
         reload = logged(partial(app.config.reload, runtime)) if app.config else None
-        api = Api(
-            runtime,
-            token=token,
-            reload=reload,
-            max_body=settings.max_body,
-            max_requests=settings.max_requests,
-        )
-        announce = partial(_announce, listener, None if given else token)
-        uvloop.run(Daemon(runtime, api, reload).run(listener, announce))
+        daemon = Daemon(runtime, reload)
+        if listener is not None:
+            limits = {"max_body": settings.max_body, "max_requests": settings.max_requests}
+            api = Api(runtime, token=token, host_authenticates=False, reload=reload, **limits)
+            daemon.serve(api, listener, partial(_announce, listener, None if given else token))
+        uvloop.run(daemon.run())
 
 
 def _observers(settings: "ServeSettings", stack: ExitStack) -> list[Observer]:

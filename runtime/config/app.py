@@ -1,7 +1,7 @@
 """Turns a file into a runtime, and keeps that runtime's limits in step with the file."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Self, Unpack
@@ -56,7 +56,6 @@ class Config:
             fill(file.get("secrets"))  # first, so that they are hidden in any error below
             self.store = _store_in(document)
             self.serve = ServeSettings(**fill(file.get("serve", {})))
-            self.max_tasks: int | None = fill(file.get("max_tasks"))
             offered = [name for name, it in file["agents"].items() if not it.get("internal")]
             self._agents = [builder.get("agents", name) for name in offered]
             self._options: Any = {
@@ -79,12 +78,19 @@ class Config:
         """`env` names an overlay; $HEELER_ENV by default. Raises `ConfigError`."""
         return cls(_read(path, env, FILE))
 
-    def runtime(self, **overrides: Unpack[RuntimeOptions]) -> Runtime:
-        """One that is not yet entered. `secrets` add to the file's; other options replace them."""
-        runtime, in_force = self._declare(overrides), _InForce(set(overrides), {})
+    def runtime(
+        self, *, usual_max_tasks: int | None = None, **overrides: Unpack[RuntimeOptions]
+    ) -> Runtime:
+        """One that is not yet entered. `secrets` add to the file's; other options replace them.
+
+        `usual_max_tasks` holds for as long as the file has no `max_tasks`.
+        """
+        usual = RuntimeOptions(max_tasks=usual_max_tasks) if usual_max_tasks else RuntimeOptions()
+        runtime, in_force = self._declare(usual | overrides), _InForce(set(overrides), {})
         with self._document.reporting():
             self._apply(runtime, in_force, self._document, self._limits)
         runtime = runtime.replace(retain=overrides.get("retain", self._options.get("retain")))
+        runtime._tuning = replace(runtime._tuning, source=f"{self._document.path}: limits.tools")
         self._runtimes[runtime] = in_force
         return runtime
 

@@ -1,5 +1,6 @@
 """The parts from which the schema is made. A shape checks a value, and gives it as Python's."""
 
+import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from math import inf
@@ -12,6 +13,8 @@ from heeler.supervisors.options import check_count, check_seconds, nearest
 
 Shape = Callable[[Any, Key], Any]
 Table = dict[str, Any]
+
+_SHELL = re.compile(r"\$\{([A-Z_][A-Z_0-9]*)\}")
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,9 @@ class Scalar:
     def __call__(self, value: Any, key: Key) -> Any:
         if isinstance(value, dict):
             return _variable(self, value, key)
+        if self.secret != "no" and "command" not in key and (slot := _SHELL.search(str(value))):
+            hint = f'Write {{ env = "{slot[1]}" }}, with `prefix` or `suffix` for text around it.'
+            raise Mistake(key, f"Variables are not filled in within text. {hint}")
         try:
             return self.read(value)
         except (ValueError, TypeError, OverflowError):

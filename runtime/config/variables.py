@@ -1,6 +1,8 @@
 """Looks up environment variables, and notes which of them are secrets."""
 
 import os
+import re
+from base64 import b64encode
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -45,8 +47,27 @@ class Variables:
                 f"The environment variable {variable.env!r} has fewer than {SHORTEST} characters, "
                 "so it cannot be hidden. If it is no secret, add `secret = false`.",
             )
-        try:
-            password = urlsplit(text).password or ""
-        except ValueError:
-            password = ""
-        self.secrets += [it for it in (text, password, unquote(password)) if len(it) >= SHORTEST]
+        if (
+            variable.key[0] == "tools"
+            and re.search(r"\{\w+\}", text)
+            and "headers" not in variable.key
+        ):
+            raise Mistake(
+                variable.key,
+                f"The environment variable {variable.env!r} holds a name in braces, which would be "
+                "an argument from the model. If that is meant, put it in `suffix`.",
+            )
+        self.secrets += [it for it in (text, *_secret_parts(text)) if len(it) >= SHORTEST]
+
+
+def _secret_parts(url: str) -> list[str]:
+    """Those that a server may quote by themselves: a password, or the token in a webhook's path."""
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        return []
+    found = re.findall(r"(?=[\w-]*\d)[\w-]{16,}", parts.path) if parts.netloc else []
+    if parts.password:
+        login = unquote(f"{parts.username}:{parts.password}").encode()
+        found += parts.password, unquote(parts.password), b64encode(login).decode()
+    return found

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 from functools import cached_property, partial
 from typing import Any
 
@@ -18,6 +19,7 @@ from heeler.daemon.problems import problem, problem_from
 from heeler.daemon.reading import idempotency_key, read_form, trace_of
 from heeler.daemon.waiting import EventStream, Waits
 from heeler.desk.desk import Desk, Unavailable
+from heeler.desk.forms import Form
 from heeler.desk.routes import ROUTES, Route
 from heeler.runtime import Runtime
 from heeler.supervisors.options import check_count
@@ -57,6 +59,7 @@ class Api:
         self._desk = Desk(runtime, reload)
         self._guard = Guard(token, host_authenticates)
         self._max_body = max_body
+        self._full = problem(429, "This runtime is at its limit of tasks.")
         self._waits = Waits(max_requests)
         self._metrics: Any = next(
             (it for it in runtime.observers if hasattr(it, "exposition")), None
@@ -72,7 +75,7 @@ class Api:
 
     @property
     def open_requests(self) -> int:
-        return len(self._waits)
+        return self._waits.open
 
     def hang_up(self) -> None:
         """End all streams and waits, once the runtime has been left, so that the server can."""
@@ -92,11 +95,22 @@ class Api:
             await send(message)
 
         try:
-            await self._router(scope, receive, answer)
+            await (self._full if self._sheds(scope) else self._router)(scope, receive, answer)
         except Exception as error:
             if started:
                 raise
             await problem_from(error)(scope, receive, answer)
+
+    def _sheds(self, scope: Scope) -> bool:
+        """Ahead of all routing and reading, since what refusals cost is taken from the tasks."""
+        if (
+            scope["method"] != "POST"
+            or not self._desk.full
+            or not scope["path"].endswith("/v1/tasks")
+        ):
+            return False
+        self._guard.check(headers := dict(scope["headers"]))
+        return b"idempotency-key" not in headers  # which may find a task that is there already
 
     def _handlers(self) -> dict[str, dict[str, Handler]]:
         found: defaultdict[str, dict[str, Handler]] = defaultdict(dict)
@@ -121,7 +135,8 @@ class Api:
         raise HTTPException(404, "There is nothing at this path. See openapi.json.")
 
     async def _arguments(self, route: Route, request: Request) -> list[Any]:
-        form = [await read_form(request, route.form, self._max_body)] if route.form else []
+        filled = await read_form(request, route.form or Form, self._max_body)
+        form = [filled] if route.form else []
         return [request.path_params["id"], *form] if route.names_a_task else form
 
     async def _ask(self, route: Route, request: Request) -> ASGIApp:
@@ -129,21 +144,18 @@ class Api:
         return _json(answer, 202 if route.name == "cancel" and answer.stop is None else 200)
 
     async def _submit(self, request: Request) -> ASGIApp:
-        if (key := idempotency_key(request)) is None and self._runtime.slots is None:
-            self._desk.running()._roster.check_room()  # a refusal should cost as little as it can
         [form] = await self._arguments(ROUTES["submit"], request)
-        if form.wait:
-            self._waits.check_room()
-        task = await self._desk.start(form, key, trace_of(request))
-        ended = form.wait and await self._waits.attend(self._desk.see_out(task), request.receive)
+        with self._waits.place() if form.wait else nullcontext():
+            task = await self._desk.start(form, idempotency_key(request), trace_of(request))
+            ended = form.wait and await self._waits.attend(
+                self._desk.see_out(task), request.receive
+            )
         place = f"{request.scope.get('root_path', '')}/v1/tasks/{task.id}"
         return _json(await self._desk.view(task), 200 if ended else 202, location=place)
 
     async def _events(self, request: Request) -> ASGIApp:
-        self._waits.check_room()
-        batches = self._desk.events(*await self._arguments(ROUTES["events"], request))
-        await anext(batches)
-        return EventStream(batches, self._waits)
+        arguments = await self._arguments(ROUTES["events"], request)
+        return EventStream(self._desk.events(*arguments), self._waits)
 
     async def _liveness(self, request: Request) -> ASGIApp:
         return _json({"status": "alive"})

@@ -80,7 +80,7 @@ async def serving(app: ASGIApp, listener: socket.socket) -> AsyncIterator[None]:
         proxy_headers=False,
         server_header=False,
         timeout_keep_alive=_IDLE_FOR,
-        timeout_graceful_shutdown=_TO_SEND_THE_REST,
+        timeout_graceful_shutdown=3 * _TO_SEND_THE_REST,
     )
     server = _Server(config)
     running = asyncio.Task(server.serve([listener]))
@@ -88,4 +88,7 @@ async def serving(app: ASGIApp, listener: socket.socket) -> AsyncIterator[None]:
         yield
     finally:
         server.should_exit = True
+        await asyncio.wait([running], timeout=_TO_SEND_THE_REST)
+        for stalled in list(server.server_state.connections):
+            stalled.transport.abort()
         await running

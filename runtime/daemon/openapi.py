@@ -8,8 +8,8 @@ import msgspec
 
 from heeler.actors.events import AnyEvent
 from heeler.daemon.problems import PROBLEM_JSON
-from heeler.daemon.reading import KEY
 from heeler.desk.routes import ROUTES, Route
+from heeler.desk.tokens import KEY
 from heeler.intake import MAX_KEY
 from heeler.views import Problem
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import faulthandler
+import gc
 import logging
 import signal
 import socket
@@ -21,18 +22,21 @@ _TO_EXIT_WHEN_FORCED = 5.0
 
 
 class Daemon:
-    def __init__(self, runtime: Runtime, api: Api, reload: Callable[[], Reloaded] | None) -> None:
+    def __init__(self, runtime: Runtime, reload: Callable[[], Reloaded] | None) -> None:
         self._runtime = runtime
-        self._api = api
         self._reload = reload
+        self._door: tuple[Api, socket.socket, Callable[[], None]] | None = None
         self._signals = 0
         self._started = self._reload_due = False
         self._stopping = asyncio.Event()
 
-    async def run(self, listener: socket.socket, announce: Callable[[], None]) -> None:
+    def serve(self, api: Api, listener: socket.socket, announce: Callable[[], None]) -> None:
         """Connections wait in the socket's backlog until the runtime has started."""
+        self._door = api, listener, announce
+
+    async def run(self) -> None:
         self._loop = asyncio.get_running_loop()
-        self._life = asyncio.Task(self._live(listener, announce))
+        self._life = asyncio.Task(self._live())
         # Not the loop's own handlers, which a blocked loop would never call.
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, self._on_stop_signal)
@@ -41,16 +45,22 @@ class Daemon:
             await self._life
         logger.info("Stopped")
 
-    async def _live(self, listener: socket.socket, announce: Callable[[], None]) -> None:
+    async def _live(self) -> None:
         # The server outlasts the runtime, to answer probes and waiting clients during the drain.
-        async with AsyncExitStack() as server, self._runtime:
-            await server.enter_async_context(serving(self._api, listener))
-            server.callback(self._api.hang_up)
-            server.callback(asyncio.Task(systemd.feed_watchdog()).cancel)
+        async with AsyncExitStack() as outlasting, self._runtime as runtime:
+            outlasting.callback(asyncio.Task(systemd.feed_watchdog()).cancel)
             self._started = True
             if self._reload_due:
                 self._reload_limits()
-            announce()
+            # By default, a crowd of tasks has the collector go over all of them again and again.
+            gc.set_threshold(50_000, 10, 10)
+            if self._door is not None:
+                api, listener, announce = self._door
+                await outlasting.enter_async_context(serving(api, listener))
+                outlasting.callback(api.hang_up)
+                announce()
+            if runtime.slots:
+                logger.info("Working on %s, in %d slots", ", ".join(runtime.agents), runtime.slots)
             systemd.notify("READY=1")
             await self._stopping.wait()
             systemd.notify("STOPPING=1")

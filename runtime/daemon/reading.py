@@ -11,12 +11,11 @@ from starlette.requests import Request
 
 from heeler.desk.desk import Invalid
 from heeler.desk.forms import Following, Form, LimitsForm
+from heeler.desk.tokens import check_key
 from heeler.intake import TRACEPARENT
 from heeler.supervisors.options import nearest
 
 BODY_WITHIN = 30.0
-KEY = re.compile("^[!-~]([ -~]*[!-~])?$")
-
 _UNKNOWN_FIELD = re.compile(r"unknown field `(.*?)`( - at `\$\.limits`)?")
 
 
@@ -41,10 +40,10 @@ def idempotency_key(request: Request) -> str | None:
     """With or without the quotes that the draft standard puts round it."""
     if not (keys := request.headers.getlist("idempotency-key")):
         return None
+    if len(keys) > 1:
+        raise Invalid("Idempotency-Key may be given once.")
     key = keys[0].strip()
-    if len(keys) > 1 or not KEY.fullmatch(key):
-        raise Invalid("Idempotency-Key must be given once, as printable ASCII.")
-    return key[1:-1] if len(key) > 2 and key[0] == key[-1] == '"' else key
+    return check_key(key[1:-1] if len(key) > 1 and key[0] == key[-1] == '"' else key)
 
 
 def trace_of(request: Request) -> str | None:

@@ -1,8 +1,8 @@
 """The replies that take long, and last only while their client and the server both stay."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Coroutine
-from contextlib import aclosing, suppress
+from collections.abc import AsyncGenerator, Coroutine, Iterator
+from contextlib import aclosing, contextmanager, suppress
 from typing import Any, TypeVar
 
 from starlette.types import Receive, Scope, Send
@@ -22,14 +22,18 @@ _STREAM_HEADERS = [(b"content-type", b"text/event-stream"), (b"x-accel-buffering
 class Waits:
     def __init__(self, most: int) -> None:
         self._most = most
+        self.open = 0
         self._watches: set[asyncio.Task[None]] = set()
 
-    def __len__(self) -> int:
-        return len(self._watches)
-
-    def check_room(self) -> None:
-        if len(self) >= self._most:
+    @contextmanager
+    def place(self) -> Iterator[None]:
+        if self.open >= self._most:
             raise Overloaded(f"The daemon is at its limit of {self._most:,} streams and waits.")
+        self.open += 1
+        try:
+            yield
+        finally:
+            self.open -= 1
 
     async def attend(self, work: Coroutine[Any, Any, T], receive: Receive) -> T | None:
         """Cancels the work, and gives None, if the client leaves or `end_all` is called."""
@@ -59,9 +63,11 @@ class EventStream:
         self._waits = waits
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
-        if scope["method"] != "HEAD":
-            await self._waits.attend(self._pour(send), receive)
+        with self._waits.place():
+            await anext(self._batches)  # which raises if there is no such task
+            await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
+            if scope["method"] != "HEAD":
+                await self._waits.attend(self._pour(send), receive)
         await send({"type": "http.response.body"})
 
     async def _pour(self, send: Send) -> None:

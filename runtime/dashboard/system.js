@@ -21,12 +21,13 @@ class SystemPane {
   ];
 
   async #loadTree(signal) {
-    const { root, self, tasks, max_tasks, runtimes } = await get("v1/tree", signal);
+    const { root, self, tasks, max_tasks, runtimes, queued } = await get("v1/tree", signal);
     this.#root = root;
     this.#drawTree();
     this.#runtimes.show(runtimes.map((peer) => [peer.id, this.#peer(peer, peer.id === self)]));
     const room = max_tasks === null ? "" : `, room for ${number(max_tasks)}`;
-    patch(byId("load"), count(tasks, "unfinished task") + room);
+    const queue = queued ? `; ${number(queued)} waiting for a runtime` : "";
+    patch(byId("load"), count(tasks, "unfinished task") + room + queue);
   }
 
   async #loadTools(signal) {

@@ -86,7 +86,7 @@ class Desk:
         except Suspended:
             return False
         except asyncio.CancelledError:
-            if not task._roster.leaving:  # then it is the daemon that hangs up
+            if not task._roster.left:  # then it is the daemon that hangs up
                 await task._lose_caller()
             raise
         return True
@@ -201,6 +201,14 @@ class Desk:
             raise Conflict("This app was not loaded from a config file, so there is none to read.")
         with _as_conflict():
             return self._reload()
+
+    @property
+    def full(self) -> bool:
+        """It has no room for a task, and no queue to put one in."""
+        runtime = self._source
+        if not (isinstance(runtime, Runtime) and runtime._accepting):
+            return False
+        return runtime.slots is None and runtime._roster.room <= 0
 
     def running(self) -> Runtime:
         if (runtime := self._entered) is None or not runtime._accepting:

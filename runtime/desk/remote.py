@@ -5,16 +5,16 @@ import time
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from functools import partial
 from typing import Any
-from urllib.parse import quote
 
 import aiohttp
 import msgspec
 
+from heeler.actors.errors import UnknownTask
 from heeler.actors.events import Event, TaskEnded, decode_events
 from heeler.desk.desk import Invalid, Unavailable
 from heeler.desk.forms import Following, Form, Submission
 from heeler.desk.routes import ROUTES, Route
-from heeler.desk.tokens import VARIABLE
+from heeler.desk.tokens import VARIABLE, check_key
 from heeler.models.sse import EventParser
 from heeler.views import Problem, TaskView
 
@@ -39,7 +39,7 @@ class RemoteDesk:
         return partial(self._ask, ROUTES[name])
 
     async def submit(self, form: Submission, key: str | None = None) -> TaskView:
-        headers = {} if key is None else {"idempotency-key": f'"{key}"'}
+        headers = {} if key is None else {"idempotency-key": f'"{check_key(key)}"'}
         view: TaskView = await self._ask(ROUTES["submit"], form, headers=headers)
         return view
 
@@ -77,9 +77,10 @@ class RemoteDesk:
             raise Invalid(f"What answers at {self._url} is not this Heeler: {error}.") from None
 
     async def _send(self, route: Route, *arguments: Any, **options: Any) -> aiohttp.ClientResponse:
-        url = self._url + route.path.format(
-            id=quote(arguments[0], "") if route.names_a_task else ""
-        )
+        task_id = arguments[0] if route.names_a_task else ""
+        if route.names_a_task and not task_id.isalnum():  # so it could be another path
+            raise UnknownTask(task_id)
+        url = self._url + route.path.format(id=task_id)
         if route.form is not None:
             options |= _filled_in(route, arguments[-1])
         reply = await self._session.request(route.method, url, allow_redirects=False, **options)

@@ -1,8 +1,11 @@
-"""What a bearer token may look like, for the server and the client."""
+"""What a bearer token and a key may look like, for the server and the client."""
 
 import re
 
+from heeler.desk.desk import Invalid
+
 VARIABLE = "HEELER_TOKEN"
+KEY = re.compile("^[!-~]([ -~]*[!-~])?$")
 
 
 def check_token(token: object) -> str:
@@ -10,3 +13,9 @@ def check_token(token: object) -> str:
     if not isinstance(token, str) or not re.fullmatch(r"[!-~]+", token.strip()):
         raise ValueError("The token must be printable ASCII with no spaces, and not be empty.")
     return token.strip()
+
+
+def check_key(key: str) -> str:
+    if not KEY.fullmatch(key):
+        raise Invalid("Over HTTP, an idempotency key is printable ASCII, and is not empty.")
+    return key

@@ -124,7 +124,7 @@ def test_a_variable_is_read_as_its_key_expects_or_has_its_default(write, monkeyp
     )
     monkeypatch.setenv("TRACE", "True")
     config = Config.load(path)
-    assert (config.max_tasks, config.serve) == (5, ServeSettings(host="a", tracing=True))
+    assert (config.runtime().max_tasks, config.serve) == (5, ServeSettings(host="a", tracing=True))
     monkeypatch.setenv("MOST", "7\r")
     assert Config.load(path).runtime().max_tasks == 7
     monkeypatch.setenv("MOST", SECRET)

@@ -75,7 +75,9 @@ def test_ctrl_c_cancels_the_task_on_the_daemon(shop):
 
 def test_exit_statuses_tell_a_mistake_from_what_may_work_later(shop):
     with shop.serving() as daemon:
-        task_id = daemon.submit("work").json()["id"]
+        task_id = daemon.submit("pay").json()["id"]
+        until_blocking(lambda: daemon.request("GET", "/v1/approvals").json()["approvals"])
+        daemon.request("GET", f"/v1/tasks/{task_id}/events?follow=false")
         shop.env["HEELER_TOKEN"] = "another"
         refused = shop.cli("tasks", "--url", daemon.url)
     down, ownerless = shop.cli("tasks", "--url", daemon.url), shop.cli("cancel", task_id)
