@@ -7,6 +7,7 @@ import traceback
 import pytest
 
 from heeler import Limits, MCPServer, Pool
+from heeler.actors.secrets import Secrets
 from heeler.actors.tool import CallOptions, ToolLimits
 from heeler.config import Config, ConfigError, ServeSettings, read_store, schema
 from heeler.config.units import bytes_in, seconds_in
@@ -165,3 +166,28 @@ def test_a_file_saved_on_windows_reads_the_same(write):
 
 def test_a_module_that_another_hides_is_not_silently_swapped(write):
     assert "is hidden by another module" in error_of(write("deps = 'json:dumps'", agent(), json=""))
+
+
+def test_a_usual_max_tasks_gives_way_to_one_that_a_reload_adds(write):
+    runtime = (config := Config.load(write(agent()))).runtime(usual_max_tasks=50)
+    found = [runtime.max_tasks]
+    for top in ("max_tasks = 2", ""):
+        write(top, agent())
+        found.append((config.reload(runtime).changed, runtime.max_tasks))
+    assert found == [50, (["max_tasks"], 2), (["max_tasks"], 50)]
+
+
+def test_the_parts_of_a_secret_url_that_a_server_may_quote_are_hidden(write, monkeypatch):
+    monkeypatch.setenv("HOOK", "http://bob:pass%2Fword@127.0.0.1/hooks/T0123456789abcdef0")
+    tool = '[tools.t]\nurl = { env = "HOOK" }\neffect = "read"\n'
+    hide = Secrets(Config.load(write(MODEL, SHOP, 'tools = ["t"]', tool)).runtime().secrets).hide
+    quoted = r"/hooks/T0123456789abcdef0 Basic Ym9iOnBhc3Mvd29yZA== pass\/word"
+    assert hide(quoted) == "/hooks/[secret] Basic [secret] [secret]"
+
+
+def test_text_that_could_be_meant_in_two_ways_is_refused(write, monkeypatch):
+    monkeypatch.setenv("WORD", "pa{ssword12345}x")
+    tool = '[tools.t]\ncommand = ["echo", { env = "WORD" }]\neffect = "read"\n'
+    message = error_of(write(MODEL, SHOP, 'tools = ["t"]', tool))
+    assert ("in braces" in message, "ssword" in message) == (True, False)
+    assert 'Write { env = "HOME" }' in error_of(write('store = "${HOME}/j.db"', agent()))

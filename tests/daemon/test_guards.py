@@ -16,7 +16,8 @@ from heeler.desk.routes import ROUTES
 from heeler.testing import Call
 from tests.support.agents import scripted
 from tests.support.daemon import TOKEN, Client, daemon_of, serving_app
-from tests.support.waiting import forever, until
+from tests.support.shop import Acts
+from tests.support.waiting import forever, now, until
 
 GUARDED = [
     *((route.method, route.path.format(id="1")) for route in ROUTES.values()),
@@ -193,3 +194,51 @@ async def test_a_probe_that_waited_out_a_blocked_loop_is_told_so():
         await runtime.run("test", "go")
         assert await runtime.trouble() == "The event loop has just been held up."
         await api.ready()
+
+
+async def test_a_burst_gets_no_more_places_than_there_are(path):
+    async with daemon_of([lambda _: forever()], store=path, api={"max_requests": 3}) as (
+        api,
+        runtime,
+    ):
+        waits = [asyncio.create_task(api.submit(wait=True)) for _ in range(20)]
+        await until(lambda: sum(wait.done() for wait in waits) == 17)
+        await until(lambda: len(runtime._roster.jobs) >= 3)
+        for task_id in (tasks := list(runtime._roster.jobs)):
+            await api.post(f"/v1/tasks/{task_id}/cancel")
+        statuses = sorted(reply.status_code for reply in await asyncio.gather(*waits))
+    assert (len(tasks), statuses) == (3, [200] * 3 + [429] * 17)
+
+
+async def test_those_who_race_for_a_key_share_one_place_in_the_queue(path):
+    async with daemon_of([lambda _: forever()], store=path) as (api, runtime):
+        runtime.set_limits(max_tasks=1)
+        key = {"idempotency-key": "k"}
+        paths = await asyncio.gather(*(api.started(headers=key, data={"a": 1}) for _ in range(10)))
+        assert len(set(paths)) == 1
+        assert refusal(await api.submit(headers=key, data={"a": True}))[0] == 422
+        assert "empty" in refusal(await api.submit(headers={"idempotency-key": '""'}))[1]
+
+
+async def test_a_lease_that_waited_for_the_store_is_renewed_again_at_once(path):
+    order = Acts()
+    agent = scripted([Call("order"), "done"], [order.tool("write", retries=0)])
+    async with Runtime([agent], store=path, lease=3) as runtime:
+        lease, renewals = runtime._roster.facilities.lease, []
+        renew = lease.renew
+
+        async def note_and_renew():
+            renewals.append(now())
+            try:
+                return await renew()
+            finally:
+                renewals.append(runtime._roster.facilities.lease.holds)
+
+        lease.renew = note_and_renew
+        with closing(sqlite3.connect(path, isolation_level=None, timeout=20)) as other:
+            other.execute("BEGIN IMMEDIATE")
+            await until(lambda: len(renewals) % 2 and now() > renewals[-1] + 3)
+        await until(lambda: False in renewals)
+        assert renewals[-1] is not False  # the next began without a turn of the loop in between
+        await until(lambda: lease.holds)
+        assert (await runtime.run(agent, "go")).calls[0].status == "completed"

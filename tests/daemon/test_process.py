@@ -159,3 +159,32 @@ def test_systemd_accepts_the_sample_unit(tmp_path):
     argv = ["systemd-analyze", "verify", tmp_path / "heeler.service"]
     ran = subprocess.run(argv, capture_output=True, text=True)
     assert (ran.returncode, "heeler.service" in ran.stderr) == (0, False), ran.stderr
+
+
+def raw_submission(daemon, body, length=None):
+    client = socket.create_connection(("127.0.0.1", int(daemon.url.rpartition(":")[2])))
+    head = f"authorization: Bearer {daemon.token.strip()}\r\ncontent-length: {length or len(body)}"
+    client.sendall(f"POST /v1/tasks HTTP/1.1\r\nhost: a\r\n{head}\r\n\r\n{body}".encode())
+    return client
+
+
+def test_during_the_drain_a_hang_up_still_cancels_and_a_stalled_client_troubles_nobody(shop):
+    with shop.serving() as daemon, raw_submission(daemon, "{", length=99):
+        with raw_submission(daemon, '{"agent": "test", "input": "work", "wait": true}'):
+            shop.until_at_work()
+            daemon.process.terminate()
+            daemon.logs("Draining")
+        assert daemon.exit_status() == 0
+    assert [it["status"] for it in json.loads(shop.cli("tasks", "--json").stdout)] == ["cancelled"]
+    assert "Traceback" not in daemon.log()
+
+
+def test_signals_during_the_start_do_no_harm(shop):
+    (shop.folder / "slow.py").write_text(
+        "import time\nprint('importing', flush=True)\ntime.sleep(15)"
+    )
+    with shop.start("serve", "slow:agent", stdout=subprocess.PIPE) as daemon:
+        assert daemon.stdout.readline() == "importing\n"
+        daemon.send_signal(signal.SIGHUP)
+        daemon.terminate()
+    assert daemon.returncode == 0
