@@ -9,12 +9,14 @@ import msgspec
 
 from heeler.actors.errors import JournalError, UnknownTask
 from heeler.actors.events import Event, decode_events
+from heeler.actors.records import Status
 from heeler.actors.words import Word
 from heeler.supervisors.timing import Clock, wall_clock_of
 
 MAX_TURNS = 1_000
 UNFINISHED = ("running", "awaiting_approval")
 
+ListedStatus = Literal["running", "awaiting_approval", Status]
 Needs = Literal["owner", "adoption", "person", "nothing"]
 """What a task waits for: its owner to go on, any runtime to take it, a person, or nothing."""
 

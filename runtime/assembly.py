@@ -27,7 +27,7 @@ logger = logging.getLogger("heeler")
 
 async def assemble(plan: "Runtime", stack: AsyncExitStack) -> tuple[Tree, Roster]:
     agents = plan._tuning.agents
-    if secrets := known_secrets(plan.secrets, agents.values()):
+    if secrets := known_secrets(plan.secrets, agents.values(), plan.store):
         logger.addFilter(secrets)
         stack.callback(logger.removeFilter, secrets)
     store = await open_store(plan.store)

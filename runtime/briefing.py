@@ -1,8 +1,11 @@
 """Makes agents ready to run: their models connected, their tools found and started."""
 
 import asyncio
+import os
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack
+from urllib.parse import unquote
 
 from heeler.actors import wording
 from heeler.actors.agent import Agent, ToolSource
@@ -38,9 +41,13 @@ def check_secrets(given: Iterable[str]) -> tuple[str, ...]:
     return tuple(clean(secret.strip()) for secret in secrets)
 
 
-def known_secrets(given: Sequence[str], agents: Iterable[Agent]) -> Secrets | None:
+def known_secrets(
+    given: Sequence[str], agents: Iterable[Agent], store: str | os.PathLike[str]
+) -> Secrets | None:
     holders = (holder for agent in agents for holder in (*agent.models, *agent.tools))
-    keys = (key for holder in holders for key in getattr(holder, "secrets", ()))
+    keys = [key for holder in holders for key in getattr(holder, "secrets", ())]
+    if login := re.match(r"postgres\w*://[^:/@]*:([^@/]+)@", os.fspath(store)):
+        keys.append(unquote(login[1]))
     found = [*given, *(key for key in keys if len(key) >= SHORTEST_KEY)]
     return Secrets(found) if found else None
 

@@ -1,6 +1,7 @@
 """Leaves a new task in the store, for whichever runtime first has a free slot."""
 
 import asyncio
+from collections.abc import Callable
 from math import inf
 
 import msgspec
@@ -17,9 +18,12 @@ _RECOUNT_AFTER = 0.05
 
 
 class Queue:
-    def __init__(self, roster: Roster, store: SharedStore) -> None:
+    def __init__(
+        self, roster: Roster, store: SharedStore, check_running: Callable[[], None]
+    ) -> None:
         self._roster = roster
         self._store = store
+        self._check_running = check_running
         self._length = 0
         """As last counted, plus what this runtime has added since."""
         self._storing = 0
@@ -54,8 +58,7 @@ class Queue:
                 if roster.journal.now() - self._counted_at > _RECOUNT_AFTER:
                     self._length = self._storing + await self._store.queued(roster.briefs, limit)
                     self._counted_at = roster.journal.now()
-            if roster.leaving:
-                raise RuntimeError("This runtime is not running. Use it inside `async with`.")
+            self._check_running()
             if self._length >= limit:
                 raise Overloaded(f"The queue is at its limit of {limit:,} tasks.")
         self._length += 1

@@ -60,6 +60,8 @@ class Recovery:
         async with self._turn:
             while slots.count != 0 and (free := roster.free):
                 most = None if slots.count is None else min(free, _AT_ONCE)
+                if most and not isinstance(store, ClusterStore):
+                    most += len(self._skipped)  # these stay at the head of the queue
                 orphans = self._in_hand or await store.orphans(self._briefs, self._tools, most)
                 if most is None:
                     random.shuffle(orphans)  # so that runtimes which start together share the work

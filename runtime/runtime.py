@@ -1,4 +1,4 @@
-"""Takes tasks in, and runs them under the supervision tree."""
+"""The runtime, as its users see it."""
 
 import asyncio
 import dataclasses
@@ -7,33 +7,28 @@ import sys
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import AsyncExitStack, suppress
 from types import TracebackType
-from typing import Any, Final, Self, TypedDict, Unpack
-from weakref import WeakValueDictionary
+from typing import Any, Final, Self, TypedDict, Unpack, get_args
 
 from heeler import survey
 from heeler.actors.agent import Agent, check_tool
 from heeler.actors.caps import Caps
-from heeler.actors.errors import Superseded, UnknownTask
+from heeler.actors.errors import UnknownTask
 from heeler.actors.events import TaskSubmitted
-from heeler.actors.job import Job
 from heeler.actors.lease import TO_KILL
 from heeler.actors.limits import Limits
 from heeler.actors.observers import Observer
 from heeler.actors.records import CallRecord, Result
-from heeler.actors.single_call import SingleCall
-from heeler.actors.station import Station
-from heeler.actors.stops import CALLER_LEFT
-from heeler.actors.store import Selection, SharedStore, TaskSummary
+from heeler.actors.store import ListedStatus, Needs, Selection, TaskSummary
 from heeler.actors.task_state import TaskState
 from heeler.actors.tool import BaseTool, takes
+from heeler.admission import Admission
 from heeler.assembly import assemble
 from heeler.briefing import check_secrets, with_children
 from heeler.history import History
-from heeler.intake import call_submission, find_by_key, limits_for, task_submission
-from heeler.queueing import Queue
+from heeler.intake import call_submission, limits_for, task_submission
 from heeler.readiness import Readiness
 from heeler.stores import DEFAULT_STORE, is_postgres
-from heeler.supervisors.options import check_count, check_seconds, nearest
+from heeler.supervisors.options import check_choice, check_count, check_seconds, nearest
 from heeler.supervisors.static import Supervisor
 from heeler.task import Task
 from heeler.telling import stored_state
@@ -138,7 +133,6 @@ class Runtime:
         self.lease: Final = lease or (12.0 if is_postgres(store) else 15.0)
         self._loop: asyncio.AbstractEventLoop | None = None
         self._accepting = False
-        self._key_turns: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
 
     async def run(self, agent: Agent | str, prompt: str, **options: Unpack[TaskOptions]) -> Result:
         """Run a task to its end. Cancelling the caller cancels the task, and waits for that.
@@ -146,34 +140,12 @@ class Runtime:
         A caller whose `key` finds an earlier task only waits for it.
         """
         submitted, limits = self._prepare(agent, prompt, options)
-        if submitted.key is not None and (earlier := await self._earlier(submitted)):
-            return await earlier.result()
-        if self._roster.must_queue:
-            task = await self._enqueue(submitted, needs_caller=True)
-            try:
-                return await task.result()
-            except asyncio.CancelledError:
-                await task._lose_caller()
-                raise
-        job = self._roster.start(submitted, limits)
-        try:
-            result = await job.wait()
-        except asyncio.CancelledError:
-            await self._cancel_for_caller(job)
-            raise
-        if result is None:
-            return await (await self._follow(job)).result()
-        return self._roster.typed(submitted, result)
+        return await self._admission.run(submitted, limits)
 
     async def submit(self, agent: Agent | str, prompt: str, **options: Unpack[TaskOptions]) -> Task:
         """Start a task, which is in the journal on return and lives on without its caller."""
         submitted, limits = self._prepare(agent, prompt, options)
-        if submitted.key is None:
-            return await self._begin(submitted, limits)
-        # In turn, or those that race for a key would each take a place among `max_tasks`.
-        name = submitted.agent, submitted.user, submitted.key
-        async with self._key_turns.setdefault(name, asyncio.Lock()):
-            return await self._earlier(submitted) or await self._begin(submitted, limits)
+        return await self._admission.submit(submitted, limits)
 
     async def call(
         self,
@@ -213,6 +185,9 @@ class Runtime:
         self._check_running()
         check_count("limit", limit, most=10**9)
         _check_options(only, Selection)
+        for name, choices in (("status", ListedStatus), ("needs", Needs)):
+            if only.get(name) is not None:
+                check_choice(name, only.get(name), get_args(choices))
         return await self._roster.journal.store.summaries(limit, **only)
 
     def set_limits(self, *, reset: bool = False, **changes: Unpack[LimitChanges]) -> None:
@@ -284,8 +259,7 @@ class Runtime:
         self._loop = asyncio.get_running_loop()
         async with AsyncExitStack() as stack:
             self._tree, self._roster = await assemble(self, stack)
-            if isinstance(store := self._roster.journal.store, SharedStore):
-                self._queue = Queue(self._roster, store)
+            self._admission = Admission(self._roster, self._check_running)
             self._readiness = Readiness(
                 self._roster.journal, self._tree, self._roster.facilities.lease
             )
@@ -324,68 +298,7 @@ class Runtime:
         station = self._tree.toolbox.station(tool)
         limits = limits_for(_DEFAULT_LIMITS, options.get("limits"))
         submitted = call_submission(tool, args, limits, self._roster, options)
-        if submitted.key is not None and (earlier := await self._earlier(submitted)):
-            return await self._record_of(earlier, station)
-        job = self._roster.enrol(submitted, limits, {})
-        if caps is not None:
-            job.state.caps = caps
-        try:
-            await SingleCall(job).run(station)
-            result = await job.wait()
-        except asyncio.CancelledError:
-            if on_cancel is not None and job.state.records:
-                on_cancel(job.state.records[0])
-            await self._cancel_for_caller(job)
-            raise
-        if result is None:
-            return await self._record_of(await self._follow(job), station)
-        return result.calls[0]
-
-    async def _earlier(self, submitted: TaskSubmitted) -> Task | None:
-        task_id = await find_by_key(self._roster.journal.store, submitted)
-        if task_id is None:
-            self._check_running()  # it may have been left meanwhile
-        return None if task_id is None else Task(task_id, self._roster)
-
-    async def _begin(self, submitted: TaskSubmitted, limits: Limits) -> Task:
-        if self._roster.must_queue:
-            return await self._enqueue(submitted, needs_caller=submitted.key is None)
-        job = self._roster.start(submitted, limits)
-        try:
-            await job.log.commit()
-        except Superseded:
-            return await self._follow(job)
-        except asyncio.CancelledError:
-            if submitted.key is None:
-                job.interrupt(CALLER_LEFT)  # nobody would ever find it
-            raise
-        return Task(job.id, self._roster, job)
-
-    async def _enqueue(self, submitted: TaskSubmitted, *, needs_caller: bool) -> Task:
-        task_id, sure = await self._queue.add(submitted, needs_caller=needs_caller)
-        holder = None if sure or submitted.key is None else await self._earlier(submitted)
-        return (
-            holder if holder and holder.id != task_id else Task(task_id, self._roster, queued=True)
-        )
-
-    async def _follow(self, job: Job) -> Task:
-        """A job that left without a result has moved, or has lost the race for its key."""
-        lost_race = not job.log.stored and job.state.submitted.key is not None
-        earlier = await self._earlier(job.state.submitted) if lost_race else None
-        return earlier or Task(job.id, self._roster, job)
-
-    async def _record_of(self, task: Task, station: asyncio.Future[Station]) -> CallRecord:
-        """If the call has lost its runtime, this one takes it up, with the caller's tool."""
-        wanted = self._roster.recovery.wanted
-        wanted[task.id] = await asyncio.shield(station)
-        try:
-            return (await task.result()).calls[0]
-        finally:
-            wanted.pop(task.id, None)
-
-    async def _cancel_for_caller(self, job: Job) -> None:
-        job.interrupt(CALLER_LEFT)
-        await self._roster.unless_tree_ends(job.wait())
+        return await self._admission.call(submitted, limits, station, caps, on_cancel)
 
     def _find(self, agent: Agent | str) -> Agent:
         name = getattr(agent, "name", agent)

@@ -167,7 +167,7 @@ class Task:
 
     async def _lose_caller(self) -> None:
         """One whose key found an earlier task was only waiting for it."""
-        if not self._is_new:
+        if not self._is_new or self._roster.left:
             return
         if job := self._local_job():
             job.interrupt(CALLER_LEFT)

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from heeler.actors.events import Event
-from heeler.actors.store import TaskSummary
+from heeler.actors.store import ListedStatus, TaskSummary
 from heeler.advice import as_toml
 from heeler.cli import output, tables
 from heeler.cli.output import JsonOption
@@ -18,7 +18,7 @@ from heeler.views import TaskView
 
 def tasks(
     limit: Annotated[int, typer.Option(min=1, max=10**9, help="How many to list.")] = 20,
-    status: Annotated[forms.ListedStatus | None, typer.Option(help="Only these.")] = None,
+    status: Annotated[ListedStatus | None, typer.Option(help="Only these.")] = None,
     unsettled: Annotated[
         bool, typer.Option("--unsettled", help="Only those that run, or wait for something.")
     ] = False,

@@ -1,6 +1,5 @@
 """Carries out an operator's requests, on a store and the runtime that has it open."""
 
-import asyncio
 from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import contextmanager, suppress
 
@@ -10,6 +9,7 @@ from heeler.actors.events import Event
 from heeler.actors.records import Result
 from heeler.actors.store import Needs, SharedStore, Store, read_events, read_log
 from heeler.actors.task_state import TaskState
+from heeler.admission import see_out
 from heeler.advice import Advice, advise
 from heeler.desk import forms
 from heeler.doctor import Report, examine
@@ -82,13 +82,9 @@ class Desk:
     async def see_out(self, task: Task) -> bool:
         """False if the runtime is left first. Cancelling this cancels a task that is new."""
         try:
-            await task.result()
+            await see_out(task)
         except Suspended:
             return False
-        except asyncio.CancelledError:
-            if not task._roster.left:  # then it is the daemon that hangs up
-                await task._lose_caller()
-            raise
         return True
 
     async def view(self, task: Task) -> TaskView:

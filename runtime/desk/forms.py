@@ -1,21 +1,19 @@
 """What an operator fills in: the bodies and queries of the HTTP API."""
 
 import dataclasses
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta
 
 from heeler.actors.limits import Limits
-from heeler.actors.records import Status
-from heeler.actors.store import Needs
+from heeler.actors.store import ListedStatus, Needs
 from heeler.intake import MAX_KEY
 from heeler.review import MAX_NOTE, Finding
 
 MAX_PAGE = 1_000
 _LARGEST = 10**9
 
-ListedStatus = Literal["running", "awaiting_approval", Status]
 _Name = Annotated[str, Meta(min_length=1, max_length=MAX_KEY)]
 _Note = Annotated[str, Meta(max_length=MAX_NOTE)]
 _Seconds = Annotated[float, Meta(gt=0, le=_LARGEST)]

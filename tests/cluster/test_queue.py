@@ -6,10 +6,11 @@ import dataclasses
 import pytest
 
 from heeler import Agent, KeyConflict, Limits, MCPServer, Overloaded, Runtime, tool
+from heeler.actors.stops import LEASE_LOST
 from heeler.models import OpenAIChat
 from heeler.testing import Call, ScriptedModel
 from tests.support.agents import echo, events_of, kinds, scripted
-from tests.support.journals import findings
+from tests.support.journals import findings, sql
 from tests.support.shop import HANG, Acts
 from tests.support.waiting import first, forever, until
 
@@ -196,3 +197,27 @@ async def test_a_cancel_from_elsewhere_lets_a_running_call_finish_if_told_to(sha
 def test_slots_need_a_store_that_tasks_can_wait_in():
     with pytest.raises(ValueError, match="a file or PostgreSQL"):
         Runtime(store=":memory:", slots=1)
+
+
+async def test_a_task_that_cannot_be_read_does_not_block_the_queue(path):
+    agent = scripted([echo])
+    async with runtime_of(path, agent, slots=0) as front:
+        damaged, sound = [await front.submit(agent, prompt) for prompt in ("damaged", "sound")]
+        sql(path, "UPDATE events SET lines = x'00' WHERE task_id = ?", damaged.id)
+        async with runtime_of(path, agent, slots=1):
+            assert (await sound.result()).output == "sound"
+
+
+async def test_the_caller_of_run_takes_its_task_with_it_after_that_has_moved(shared):
+    gates = Gate(), Gate()
+    async with runtime_of(shared, gates[0].agent, slots=1) as first_owner:
+        running = asyncio.create_task(first_owner.run("test", "go"))
+        await until(lambda: gates[0].inside)
+        first_owner._roster.slots.count = 0  # so that it does not take the task back
+        async with runtime_of(shared, gates[1].agent, slots=1):
+            [job] = first_owner._roster.jobs.values()
+            job.interrupt(LEASE_LOST)
+            await until(lambda: gates[1].inside)
+            running.cancel()
+            await asyncio.wait([running])
+            assert (gates[1].inside, (await first_owner.tasks())[0].status) == (0, "cancelled")
