@@ -61,5 +61,5 @@ $(INSTALLED)-dev: pyproject.toml | $(BIN)/uv
 
 .venv-bench/peers: pyproject.toml benchmarks/requirements.txt
 	$(PYTHON) -m venv .venv-bench
-	.venv-bench/bin/pip install -q --disable-pip-version-check . -r benchmarks/requirements.txt
+	.venv-bench/bin/pip install -q --disable-pip-version-check '.[cluster]' -r benchmarks/requirements.txt
 	@touch $@

@@ -7,11 +7,13 @@ import os
 import platform
 import sys
 import tempfile
+from contextlib import ExitStack
 from importlib.metadata import version
 from pathlib import Path
 
 from benchmarks.actors import has_erlang
 from benchmarks.harness import Bounds, Comparison, Growth, Zeroes
+from benchmarks.postgres import postgres_server
 
 
 def tasks(title, durable, at_once, floor=None, effect="read"):
@@ -82,6 +84,28 @@ def listing(title, probe, what):
     return Comparison(title, "ms", large, {"with 1,000:": small}, 0.5, less_is_better=True)
 
 
+def beside_dbos(title, probe, app="usual", after=None):
+    heeler, dbos = ("cluster", probe, app, 100), ("dbos_tasks", probe, 100)
+    title = f"{title}, 100 at once"
+    return Comparison(title, "tasks/s", heeler, {"DBOS": dbos}, floor=3, after=after)
+
+
+def scaling(slots):
+    """So few slots that they, and not two cores, are the limit. As many tasks again are queued."""
+    three, one = (("cluster", "queued", "thinking", 2 * n * slots, n, slots) for n in (3, 1))
+    title = f"Three workers of {slots} slots, with a model that takes 200 ms"
+    return Comparison(title, "tasks/s", three, {"one worker:": one}, floor=2.5)
+
+
+def takeover(signal):
+    most = {"seconds until all are resumed": 15}
+    return Bounds(f"After {signal}", ("cluster", "takeover", signal), {}, most)
+
+
+def cost(title, *probe):
+    return Bounds(title, ("cluster_cost", *probe), {}, {})
+
+
 def on_uvloop(comparison):
     title = f"{comparison.title}, on uvloop"
     return dataclasses.replace(comparison, title=title, loop="uvloop", limits={}, samples={})
@@ -138,7 +162,20 @@ SUITES = {
         listing("`heeler tasks`", "command", "tasks"),
         listing("`heeler show ID`", "command", "show"),
     ],
+    "cluster": [
+        beside_dbos("On PostgreSQL, in one process", "in_one_process"),
+        queue := beside_dbos("Through the queue", "queued"),
+        beside_dbos("Through the queue, three `keyed` calls", "queued", "keyed", after=queue),
+    ],
+    "scaling": [scaling(slots=20)],
+    "takeover": [takeover("SIGKILL"), takeover("SIGTERM")],
+    "cost": [
+        cost("A task, one at a time", "per_task", 1, 200),
+        cost("A task, 100 at once", "per_task", 100, 2_000),
+        cost("A second of an idle worker", "idle_worker"),
+    ],
 }
+ON_POSTGRES = {"cluster", "scaling", "takeover", "cost"}
 
 
 def main():
@@ -150,12 +187,15 @@ def main():
 
     names = ("heeler", "langgraph", "langgraph-checkpoint-sqlite", "pykka", "pebble")
     names += ("langchain-openai", "pydantic-ai-slim", "openai-agents", "openai")
+    names += ("dbos", "procrastinate", "psycopg")
     setting = f"Python {platform.python_version()}, {os.cpu_count()} cores, "
     setting += ", ".join(f"{name} {version(name)}" for name in names)
-    print(f"{setting}. Medians of {options.rounds}.\n")
-    print("| Measure | Heeler | Peer | Advantage | Floor |\n|---|---|---|---|---|")
     comparisons = [each for suite in options.only for each in SUITES[suite]]
-    with tempfile.TemporaryDirectory() as os.environ["BENCHMARK_SCRATCH"]:
+    with tempfile.TemporaryDirectory() as os.environ["BENCHMARK_SCRATCH"], ExitStack() as stack:
+        if ON_POSTGRES.intersection(options.only):
+            setting += f", PostgreSQL {stack.enter_context(postgres_server())}"
+        print(f"{setting}. Medians of {options.rounds}.\n")
+        print("| Measure | Heeler | Peer | Advantage | Floor |\n|---|---|---|---|---|")
         for comparison in comparisons:
             comparison.measure(options.rounds)
             print(comparison.row(), flush=True)

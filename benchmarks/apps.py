@@ -1,4 +1,4 @@
-"""The agents that the daemon serves."""
+"""The agents that the daemon serves, and that workers run."""
 
 import asyncio
 
@@ -21,3 +21,6 @@ async def pay() -> int:
 usual = heeler_agent("read")
 slow = usual.replace(model=ScriptedModel([Call("look_up", {}), "done"]), tools=[look_up])
 asking = Agent("asking", model=ScriptedModel([Call("pay", {}), "done"]), tools=[pay])
+keyed = heeler_agent("keyed")
+thinking = heeler_agent("keyed", model_takes=0.2)
+pondering = heeler_agent("keyed", model_takes=1.0)

@@ -41,10 +41,16 @@ class Comparison:
     """Shown beside the peers as the limit to approach, and not compared with."""
     loop: str = "asyncio"
     samples: dict[str, list[float]] = field(default_factory=dict)
+    after: "Comparison | None" = None
+    """An earlier one with the same peers, whose samples of them are used again."""
 
     def measure(self, rounds):
+        probes = {"Heeler": self.heeler, **self.peers, **self.limits}
+        for name in self.after.peers if self.after else ():
+            self.samples[name] = self.after.samples[name]
+            del probes[name]
         for _ in range(rounds):
-            for name, probe in {"Heeler": self.heeler, **self.peers, **self.limits}.items():
+            for name, probe in probes.items():
                 self.samples.setdefault(name, []).append(run_probe(probe, self.loop))
 
     def median(self, name):

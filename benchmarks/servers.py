@@ -1,4 +1,4 @@
-"""`heeler serve`, and LangGraph behind the same HTTP server, each in a process of its own."""
+"""`heeler serve`, `heeler worker`, and LangGraph behind the same HTTP server, as processes."""
 
 import ctypes
 import os
@@ -27,36 +27,50 @@ class Server(NamedTuple):
 
 
 def heeler_server(app, store):
-    return _running(HEELER, "serve", f"benchmarks.apps:{app}", "--port", "0", "--store", store)
+    return _serving(HEELER, "serve", f"benchmarks.apps:{app}", "--port", "0", "--store", store)
 
 
 def langgraph_server(store):
-    return _running(sys.executable, "-m", __name__, store)
+    return _serving(sys.executable, "-m", __name__, store)
 
 
 @contextmanager
-def _running(*argv):
+def heeler_worker(app, store, slots=100, or_status=0):
+    argv = [HEELER, "worker", f"benchmarks.apps:{app}", "--slots", str(slots), "--store", store]
+    with running(argv, "Working on ", or_status) as (process, _):
+        yield process
+
+
+@contextmanager
+def _serving(*argv):
+    with running(argv, r"Listening on http://127.0.0.1:(\d+)\s") as (process, found):
+        yield Server(int(found[1]), process.pid)
+
+
+@contextmanager
+def running(argv, ready, or_status=0):
+    """Yields the process and the match once its log matches `ready`. Checks how it exits."""
     with (
         tempfile.NamedTemporaryFile() as log,
         subprocess.Popen(
-            argv, stderr=log, env=os.environ | {"HEELER_TOKEN": TOKEN}, preexec_fn=_die_with_parent
+            argv, stderr=log, env=os.environ | {"HEELER_TOKEN": TOKEN}, preexec_fn=die_with_parent
         ) as process,
     ):
         read_log = Path(log.name).read_text
         try:
-            while not (found := re.search(r"Listening on http://127.0.0.1:(\d+)\s", read_log())):
+            while not (found := re.search(ready, read_log())):
                 if process.poll() is not None:
                     raise AssertionError(f"The server did not start: {read_log()}")
                 time.sleep(0.02)
-            yield Server(int(found[1]), process.pid)
+            yield process, found
         finally:
             process.terminate()
-        if status := process.wait():
+        if (status := process.wait()) not in (0, or_status):
             raise AssertionError(f"The server exited with {status}: {read_log()[-2000:]}")
 
 
-def _die_with_parent():
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+def die_with_parent(by=signal.SIGKILL):
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, by)
 
 
 async def _serve_langgraph(store):

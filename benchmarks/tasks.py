@@ -3,11 +3,13 @@
 Both sides run on asyncio's own loop. Durable means SQLite in WAL mode with synchronous=FULL.
 """
 
+import asyncio
 import itertools
 import operator
 import sqlite3
 import tempfile
 from contextlib import AsyncExitStack, asynccontextmanager, closing
+from functools import partial
 from pathlib import Path
 from typing import Annotated, TypedDict
 
@@ -26,7 +28,7 @@ def check_stored(path, query, expected):
         raise AssertionError(f"{stored} of {expected} tasks are stored, in mode {mode}")
 
 
-def heeler_agent(effect):
+def heeler_agent(effect, model_takes=0):
     from heeler import Agent, Context, tool
     from heeler.testing import Call, ScriptedModel
 
@@ -36,8 +38,13 @@ def heeler_agent(effect):
     async def keyed(ctx: Context, n: int) -> int:
         return ctx.key and n
 
+    async def slowly(answer, _request):
+        return await asyncio.sleep(model_takes, answer)
+
     noop = tool(effect=effect, name="noop")(read if effect == "read" else keyed)
     script = [*(Call("noop", {"n": n}) for n in (1, 2, 3)), "done"]
+    if model_takes:
+        script = [partial(slowly, answer) for answer in script]
     return Agent("bench", model=ScriptedModel(script), tools=[noop])
 
 
