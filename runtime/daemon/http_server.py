@@ -32,7 +32,7 @@ class _Protocol(HttpToolsProtocol):
         self._stop_expecting()
         super().connection_lost(error)
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
         if self._head is not None:
             self._head += len(data)
         super().data_received(data)
