@@ -58,6 +58,11 @@ class Warden:
         launch: Launch = self._control.inbox.popleft()
         self._grace = launch.grace
         self._take_orders()
+        # A server has no work yet that could have passed to another host, so it can wait.
+        # Refused, it would be restarted again and again, and then be slow to come back.
+        while launch.piped and not self._cause and time.monotonic() >= self._permit():
+            self._wait(time.monotonic() + _METER_EVERY)
+            self._take_orders()
         if self._cause or self._permit_ran_out():
             return None
         try:
