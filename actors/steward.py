@@ -123,4 +123,4 @@ async def _every(seconds: float, what: str, chore: Callable[[], Awaitable[None]]
             if not failing:
                 logger.error("The runtime cannot %s: %s", what, error)
             failing = True
-        await asyncio.sleep(min(seconds, 1.0) if failing else seconds)
+        await asyncio.sleep(min(seconds, LOOK_EVERY) if failing else seconds)

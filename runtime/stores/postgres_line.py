@@ -29,6 +29,13 @@ SET client_encoding = 'UTF8'; SET default_transaction_isolation = 'read committe
 SELECT set_config('synchronous_commit', 'on', false)
 WHERE current_setting('synchronous_commit') = 'off'
 """
+# A statement that was given up may still be on its way, or waiting for a lock, and must not run
+# after later ones. Each line has a lock, by which it finds its last session and sees it end.
+_SUCCEED = """;
+SELECT pg_terminate_backend(pid) FROM pg_locks
+WHERE locktype = 'advisory' AND objsubid = 1 AND (classid::bigint << 32 | objid::bigint) = {line};
+SELECT pg_advisory_lock({line})
+"""
 
 
 class Server:
@@ -47,10 +54,11 @@ class Server:
         host, name = self._options.get("host", "localhost"), self._options.get("dbname", "")
         return f"PostgreSQL at {host.rpartition('@')[2]}/{name}"
 
-    async def connect(self) -> Connection:
+    async def connect(self, line: int | None = None) -> Connection:
+        settings = _SETTINGS if line is None else _SETTINGS + _SUCCEED.format(line=line)
         connection = await Connection.connect(autocommit=True, **self._options)
         try:
-            await bounded(connection, connection.execute(_SETTINGS), 5.0)
+            await bounded(connection, connection.execute(settings.encode()), 5.0)
         except BaseException:
             await connection.close()
             raise
@@ -63,6 +71,7 @@ class Line:
     def __init__(self, server: Server, *, silence: float = 20.0, patient: bool = True) -> None:
         """After `silence` seconds without an answer, the connection counts as lost."""
         self._server = server
+        self._id = int.from_bytes(os.urandom(8)) >> 1
         self._silence = silence
         self._patient = patient
         self._connection: Connection | None = None
@@ -77,6 +86,7 @@ class Line:
         while True:
             try:
                 await self._turn.acquire()
+                was_connected = self._connection is not None
                 # psycopg meets a cancellation by waiting for the server, which may never answer.
                 self._under_way = asyncio.Task(self._try(statement, values))
                 self._under_way.add_done_callback(self._end_turn)
@@ -91,8 +101,9 @@ class Line:
                 if _may_pass(error):
                     server.down_since = server.down_since or time.monotonic()
                     patience = server.patience if self._patient and not self._closed else 0
-                    # Once in any case: a connection is found to be dead only when it is used.
-                    if not tried_again or time.monotonic() < server.down_since + patience:
+                    # A connection is found to be dead only when it is used, so try a new one.
+                    stale = was_connected and not tried_again
+                    if stale or time.monotonic() < server.down_since + patience:
                         await asyncio.sleep(_PAUSE * tried_again)
                         tried_again = True
                         continue
@@ -114,7 +125,8 @@ class Line:
 
     async def _try(self, statement: str, values: Sequence[object]) -> list[Any]:
         try:
-            connection = self._connection = self._connection or await self._server.connect()
+            connection = self._connection or await self._server.connect(self._id)
+            self._connection = connection
             asking = connection.execute(statement.encode(), values or None, binary=bool(values))
             cursor = await bounded(connection, asking, self._silence)
             return await cursor.fetchall() if cursor.rownumber is not None else []
