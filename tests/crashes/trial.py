@@ -28,9 +28,9 @@ class Shop:
 
     async def __call__(self, request):
         place, _, key = request.path[1:].partition("/")
-        known = any(reference == key for *_, reference in self.book[::-1]) if key else False
         if place == "find":
-            return web.json_response("invoices ok", status=200 if known else 404)
+            found = next((kind for _, kind, reference in self.book if reference == key), None)
+            return web.json_response(f"{found} ok", status=200 if found else 404)
         try:
             body = await request.json()
         except ConnectionError:
@@ -60,18 +60,25 @@ async def trial(folder, kills, seed=0):
             finally:
                 host.kill()
             acknowledged |= {*(await host.communicate())[0].decode().split()} - {"ready"}
-            counts["survivors"] += await _survivors([it.pid for it in family], folder / "pids")
+            counts["survivors"] += await survivors([it.pid for it in family], folder / "pids")
 
     async with Runtime(store=journal) as runtime:
         ended = sql(journal, "SELECT id FROM tasks WHERE ended_at")
         results = {it: await (await runtime.task(it)).result() for (it,) in ended}
+    counts.update(accounts(shop, acknowledged, results))
+    counts["doctor's findings"] = len(await findings(journal))
+    return counts
+
+
+def accounts(shop, acknowledged, results):
+    """`results` has every task that has ended, by its id."""
+    counts = Counter()
     counts.update(result.status for result in results.values())
     counts.update(acknowledged=len(acknowledged), repeats=shop.repeats, refunds=len(shop.refunded))
     counts.update(place for _, place, _ in shop.book)
     counts["lost"] = len(acknowledged - results.keys())
     counts["duplicate"] = len(shop.book) - len({entry[:2] for entry in shop.book})
     counts["unaccounted"] = _unaccounted(shop, results.values())
-    counts["doctor's findings"] = len(await findings(journal))
     return counts
 
 
@@ -85,7 +92,7 @@ async def _choose_the_moment(host, dice, journal, life):
             await until(lambda: sql(journal, unfinished) != before)
 
 
-async def _survivors(pids, noted):
+async def survivors(pids, noted):
     """Gives them less time than they would take to end by themselves."""
     with suppress(TimeoutError):
         async with asyncio.timeout(5):

@@ -17,30 +17,58 @@ def free_port():
         return probe.getsockname()[1]
 
 
+class Postgres:
+    def __init__(self, programs, folder, fsync):
+        self._programs, self._folder = programs, folder
+        self._user = "nobody" if os.geteuid() == 0 else None  # it refuses to run as root
+        if self._user:
+            shutil.chown(folder, self._user)
+        port = free_port()
+        self.url = f"postgresql://test@127.0.0.1:{port}/postgres"
+        self._options = f"-h 127.0.0.1 -p {port} -k {folder} -c fsync={fsync}"
+        self._running = False
+        self._run("initdb", "-N", "--auth=trust", "--username=test", "--no-locale", "-E", "UTF8")
+
+    def start(self):
+        if not self._running:
+            self._run("pg_ctl", "-l", "log", "-o", self._options, "start")
+            self._running = True
+
+    def crash(self):
+        """With no checkpoint, so the next start goes through crash recovery."""
+        if self._running:
+            self._run("pg_ctl", "-m", "immediate", "stop")
+            self._running = False
+
+    def recoveries(self):
+        return Path(self._folder, "log").read_text().count("automatic recovery in progress")
+
+    def _run(self, program, *args):
+        argv, quiet = [self._programs / program, "-D", "data", *args], subprocess.DEVNULL
+        subprocess.run(argv, cwd=self._folder, user=self._user, check=True, stdout=quiet)
+
+
 @contextmanager
-def running_postgres():
-    """Yields its URL."""
+def restartable_postgres(*, fsync=True):
     initdb = shutil.which("initdb") or max(
         Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None
     )
     if initdb is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("PostgreSQL is not installed.")
-    user = "nobody" if os.geteuid() == 0 else None  # it refuses to run as root
     with tempfile.TemporaryDirectory() as folder:
-        if user:
-            shutil.chown(folder, user)
-
-        def run(program, *args):
-            argv = [Path(initdb).with_name(program), "-D", "data", *args]
-            subprocess.run(argv, cwd=folder, user=user, check=True, stdout=subprocess.DEVNULL)
-
-        port = free_port()
-        run("initdb", "--no-sync", "--auth=trust", "--username=test", "--no-locale", "-E", "UTF8")
-        run("pg_ctl", "-l", "log", "-o", f"-h 127.0.0.1 -p {port} -k {folder} -F", "start")
+        server = Postgres(Path(initdb).parent, folder, fsync)
+        server.start()
         try:
-            yield f"postgresql://test@127.0.0.1:{port}/postgres"
+            yield server
         finally:
-            run("pg_ctl", "-m", "immediate", "stop")
+            server.crash()
+
+
+@contextmanager
+def running_postgres():
+    """Yields its URL."""
+    with restartable_postgres(fsync=False) as server:
+        yield server.url
 
 
 @contextmanager
