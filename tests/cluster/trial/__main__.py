@@ -16,5 +16,5 @@ for name in sorted({*counts, *MUST_BE_ZERO}, key=lambda name: (name in MUST_BE_Z
 for fault, each in seconds.items():
     first, last = min(each, default=0), max(each, default=0)
     outcome = "the database was back" if fault == "restart" else "they were taken over"
-    print(f"{fault}: hit {len(each)} calls in flight; {outcome} after {first:.1f} to {last:.1f} s")
+    print(f"{fault}: {len(each)} tasks followed; {outcome} after {first:.1f} to {last:.1f} s")
 sys.exit(any(counts[name] for name in MUST_BE_ZERO))

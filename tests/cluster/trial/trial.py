@@ -27,7 +27,8 @@ MUST_BE_ZERO = (
     "failed submits and waits",
     "unclean exits",
 )
-_CALLS_TO_HIT = 3
+_TO_HIT = Counter(keyed=2, write=2)
+"""The calls that each fault is sure to find in flight. Others are there by chance."""
 _PATIENCE = 90
 
 
@@ -37,10 +38,14 @@ class Shop(crashes.Shop):
     def __init__(self, dice):
         super().__init__(dice)
         self._doors, self._held, self._let_go = (), set(), asyncio.Event()
+        self._wanted = Counter()
 
     async def serve(self, door, request):
         response = await self(request)
-        if door in self._doors and request.method == "POST" and response.status == 200:
+        effect = "keyed" if "Idempotency-Key" in request.headers else "write"
+        happened = request.method == "POST" and response.status == 200
+        if happened and door in self._doors and self._wanted[effect]:
+            self._wanted[effect] -= 1
             self._held.add((await request.json())["task"])
             await self._let_go.wait()
         return response
@@ -49,8 +54,9 @@ class Shop(crashes.Shop):
     async def holding(self, *doors):
         """Yields the ids of tasks whose effect has happened, and that have not heard so."""
         self._doors, self._held, self._let_go = doors, set(), asyncio.Event()
+        self._wanted = _TO_HIT.copy()
         try:
-            await until(lambda: len(self._held) >= _CALLS_TO_HIT)
+            await until(lambda: not self._wanted.total())
             yield self._held
         finally:
             self._doors = ()
