@@ -289,6 +289,9 @@ class Try:
         if failure is not None:
             counts = verdict.counts_as(self.tool.effect)
             telling = counts and verdict.started and failure.stage not in _NOT_THE_TOOLS_DOING
+            # A host that wakes from a freeze finds every call overdue, which is no news of a tool.
+            job = self.invoke.facilities.jobs.get(self.invoke.task_id)
+            telling = telling and (job is None or job.still_ours())
             fault, asked = counts == "fault" if telling else None, failure.retry_after
         if self._site.circuit.leave(phase, self.clock(), fault, asked):
             for waiting in list(self._site.running.values()):

@@ -2,13 +2,14 @@
 
 import asyncio
 import sys
+import time
 
 import psycopg
 import pytest
 
 from heeler import Runtime
 from heeler.stores.postgres_line import Line, Server
-from tests.cluster.trial.witness import NOTHING_LEFT, agent_in
+from tests.cluster.trial.witness import NOTHING_LEFT, agent_in, hasty
 from tests.cluster.trial.workers import daemon
 from tests.support.hosts import ENV
 from tests.support.postgres import new_database, restartable_postgres
@@ -84,6 +85,19 @@ async def test_the_processes_of_a_frozen_worker_die_before_another_tries(
                 await check_that_nothing_was_left(tasks)
             assert not running(pids_in(tmp_path / "worker/mcp/starts"))
         await check_that_it_works_again(worker, front)
+
+
+async def test_calls_that_ran_out_while_their_worker_was_frozen_open_no_breaker(database, tmp_path):
+    pids = tmp_path / "pids"
+    async with worker_on(database, tmp_path) as worker, runtime_on(database) as front:
+        tasks = await asyncio.gather(*(front.submit("test", f"hasty {pids}") for _ in range(8)))
+        await until(lambda: len(pids_in(pids)) == 8)
+        overdue = time.monotonic() + hasty.timeout
+        with worker.frozen():
+            await until(lambda: time.monotonic() > overdue)
+        await until(lambda: "lost its lease" in worker.log.read_text())
+        (tmp_path / "pids.open").touch()
+        assert {(await task.result()).output for task in tasks} == {str(worker.process.pid)}
 
 
 async def test_all_tools_of_a_worker_whose_connection_stalls_stop_before_another_tries(

@@ -67,6 +67,11 @@ async def gate(pids: str) -> int:
     return os.getpid()
 
 
+@tool(effect="keyed", timeout=5)
+async def hasty(pids: str) -> int:
+    return await gate(pids)
+
+
 @tool(effect="write", approval=True)
 async def guarded(pids: str) -> int:
     return os.getpid()
@@ -87,7 +92,7 @@ def call_as_told(request):
 
 def agent_in(folder):
     """With a folder, it has an MCP server, which keeps its notes there."""
-    tools = [in_process, in_command, in_subprocess, on_loop, gate, guarded]
+    tools = [in_process, in_command, in_subprocess, on_loop, gate, hasty, guarded]
     if folder:
         from tests.support.mcp_servers import puppet  # which is slow to import
 
