@@ -40,7 +40,7 @@ class Lease:
         self._clock = clock_of(journal.loop)
         self.permit = Permit() if isinstance(store, ClusterStore) else None
         """In a cluster, all work stops before the lease runs out, even if this host is frozen."""
-        self.holds_until = -inf
+        self.holds_until = self._expires_at = -inf
         """On the loop's clock."""
         # In a cluster only heartbeats count: clones of one machine may agree in all else.
         machine = "" if self.permit else _machine()
@@ -49,7 +49,8 @@ class Lease:
 
     @property
     def holds(self) -> bool:
-        return self._clock() < self.holds_until
+        # By both clocks, since the loop's stands still while the machine sleeps.
+        return self._clock() < self.holds_until and self._now() < self._expires_at
 
     async def renew(self) -> bool:
         """False if there was no lease to renew: it is new, or another runtime has ended it."""
@@ -57,7 +58,7 @@ class Lease:
         began, until = time.monotonic(), self._clock() + held_for
         expires_at = self._now() + self.seconds
         kept = await self.store.renew(msgspec.structs.replace(self._owner, expires_at=expires_at))
-        self.holds_until = until
+        self.holds_until, self._expires_at = until, expires_at
         if self.permit is not None:
             self.permit.extend(began + held_for)
         return kept

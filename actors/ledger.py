@@ -26,6 +26,8 @@ class Intent(msgspec.Struct, eq=False, gc=False):
     """When its last try ended, at the latest."""
     abandoned: bool = False
     """Some work of one of its tries would not stop, and may be alive."""
+    cut_off: bool = False
+    """A host died or froze during one of its tries."""
     undo: Outcome = "none"
     undo_failure: str | None = None
     """Why its undo was given up."""
@@ -154,7 +156,8 @@ class Ledger:
     def note_cut_off(self, started: CallStarted, resumed_at: float) -> None:
         """A host has died or frozen in this try, which began before its lease ended, if ever."""
         if started.serves is None:
-            self.intents[started.key].quiet_at = resumed_at + started.window_ms / 1000 + GRACE
+            intent = self.intents[started.key]
+            intent.quiet_at, intent.cut_off = resumed_at + started.window_ms / 1000 + GRACE, True
 
     def note_failure(self, started: CallStarted, event: TryFailed) -> None:
         if started.serves is not None:

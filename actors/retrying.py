@@ -5,6 +5,7 @@ from math import inf
 
 from heeler.actors.budget import NO_CALL, Pace
 from heeler.actors.call import CALL_CANCELLED, Call
+from heeler.actors.command import Command
 from heeler.actors.dispatch import Dispatcher
 from heeler.actors.events import CallEnded, CallRetrying, EffectSettled
 from heeler.actors.job import PARK_AFTER, Job
@@ -12,8 +13,9 @@ from heeler.actors.ledger import Intent, may_repeat
 from heeler.actors.model import ToolCall
 from heeler.actors.records import CallRecord
 from heeler.actors.station import Station
+from heeler.actors.store import ClusterStore
 from heeler.actors.text import clip
-from heeler.actors.tool import Role
+from heeler.actors.tool import BaseTool, Role
 from heeler.actors.tries import circuit_open
 from heeler.actors.values import encode_value, to_json
 from heeler.actors.verdict import Failure, Verdict
@@ -72,7 +74,8 @@ class Retrier:
         """Try to settle an unknown outcome. Finding nothing counts only after the settle time."""
         job, checker, key = self._job, station.companions.get("check"), intent.started.key
         while checker is not None and intent.outcome == "unknown" and not job.stopping:
-            wait = inf if intent.abandoned else intent.quiet_at + station.tool.settle - job.now()
+            alive = intent.abandoned or (intent.cut_off and self._may_wake(station.tool))
+            wait = inf if alive else intent.quiet_at + station.tool.settle - job.now()
             wait = 0 if station.tool.checks_are_final else wait
             if wait > 0 and not at_once:
                 if wait == inf or not self._can_wait(wait, checker):
@@ -88,6 +91,11 @@ class Retrier:
             elif wait <= 0 or not at_once:
                 job.record(EffectSettled(key, "none", "check"))
             at_once = False
+
+    def _may_wake(self, tool: BaseTool) -> bool:
+        """A worker that is only frozen looks dead, and its wardens can kill only processes."""
+        in_a_process = tool.isolation == "process" or isinstance(tool, Command)
+        return isinstance(self._job.facilities.store, ClusterStore) and not in_a_process
 
     async def undo(self, intent: Intent, station: Station) -> None:
         key = intent.started.key

@@ -14,8 +14,8 @@ from heeler.actors.lease import Lease
 from heeler.actors.stops import LEASE_LOST
 from heeler.actors.store import ClusterStore, SharedStore
 from heeler.actors.trips import Trips
+from heeler.actors.verdict import Failure
 from heeler.supervisors.actor import Actor
-from heeler.supervisors.timing import Alarm
 
 logger = logging.getLogger("heeler")
 
@@ -32,6 +32,7 @@ class Household(msgspec.Struct, frozen=True):
     adopt_urgent: Callable[[SharedStore], Awaitable[None]]
     circuits: Callable[[], Iterable[tuple[str, Circuit]]]
     """By the names that they have on every worker."""
+    halt_tries: Callable[[Failure], None]
     retain: float | None
     names: Callable[[], Collection[str]]
     """Of its agents and tools, whose tasks it prunes."""
@@ -42,6 +43,7 @@ class Steward(Actor):
         self._household = household
         self._facilities = facilities = household.facilities
         self._jobs, self._slots = facilities.jobs, facilities.slots
+        self._running_out: asyncio.TimerHandle | None = None
 
     async def on_start(self) -> None:
         if (lease := self._facilities.lease) is not None:
@@ -54,18 +56,15 @@ class Steward(Actor):
             self.spawn(_every(min(_PRUNE_EVERY, retain), "prune", lambda: self._prune(retain)))
 
     async def on_stop(self) -> None:
-        if self._facilities.lease is not None:
-            self._running_out.close()
+        if self._running_out is not None:
+            self._running_out.cancel()
 
     async def on_failure(self, error: BaseException) -> None:
         await self.on_stop()
 
     def _keep(self, lease: Lease) -> None:
-        in_cluster = lease.permit is not None
-        running_out = self._let_all_go if in_cluster else self._facilities.locks.lose_all
-        self._running_out = Alarm(self.timers, running_out)
         self._arm(lease)
-        renew_every = lease.seconds / (6 if in_cluster else 3)
+        renew_every = lease.seconds / (6 if lease.permit else 3)
         self.spawn(_every(renew_every, "renew its lease", lambda: self._renew(lease)))
         self.spawn(_every(LOOK_EVERY, "look for tasks to adopt", lambda: self._look(lease)))
         if self._slots.count:
@@ -82,14 +81,22 @@ class Steward(Actor):
                 return
 
     def _arm(self, lease: Lease) -> None:
-        # A little early, so that the holders have stopped before anyone else can take their locks.
-        self._running_out.set(lease.holds_until - (0 if lease.permit else 0.1 * lease.seconds))
+        """On the loop's own timer, which after a freeze fires before any task takes a step."""
+        if self._running_out is not None:
+            self._running_out.cancel()
+        call_at = self.timers.loop.call_at
+        if lease.permit is not None:
+            self._running_out = call_at(lease.holds_until, self._let_all_go)
+        else:  # a little early, so that the holders have stopped before others can take their locks
+            early = lease.holds_until - 0.1 * lease.seconds
+            self._running_out = call_at(early, self._facilities.locks.lose_all)
 
     def _let_all_go(self) -> None:
         logger.warning("This runtime lost its lease, so its tasks are up for adoption")
         self._facilities.locks.lose_all()
         for job in list(self._jobs.values()):
             job.interrupt(LEASE_LOST)
+        self._household.halt_tries(LEASE_LOST.failure)
 
     async def _look(self, lease: Lease) -> None:
         await lease.dismiss_the_gone()

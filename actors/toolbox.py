@@ -20,6 +20,7 @@ from heeler.actors.station import Station
 from heeler.actors.tool import BaseTool, Pool, Tool
 from heeler.actors.tool_pool import ToolPool
 from heeler.actors.tries import Runner, Try
+from heeler.actors.verdict import Failure
 from heeler.actors.workplace import Workplace
 from heeler.supervisors.address import Address
 from heeler.supervisors.child import Child
@@ -142,12 +143,22 @@ class Toolbox:
 
     def find(self, task: asyncio.Task[Any] | None) -> Try | None:
         """The try that a task belongs to. Only reads, so the watchdog's thread may call it."""
-        tries = (found for running in self._running.copy() for found in running.copy().values())
-        return next((found for found in tries if found.scope.owns(task)), None)
+        return next((found for found in self._tries() if found.scope.owns(task)), None)
+
+    def halt(self, why: Failure) -> None:
+        """Stop every try in this very turn of the loop. By the next, a tool that was woken along
+        with us could have sent its request."""
+        for running in self._tries():
+            if running.invoke.task_id:  # and not a health check
+                running.interrupt(why)
+                running.scope.cancel_lead()
 
     async def close(self) -> None:
         await self._scope.close(GRACE)
         await asyncio.gather(*(pool.workers.close() for pool in self._pools.values()))
+
+    def _tries(self) -> Iterator[Try]:
+        return (found for running in self._running.copy() for found in running.copy().values())
 
     async def _load(self, pool: Pool, tools: list[Tool[..., Any]], keeper: Address) -> None:
         async with self._pool_turns[pool]:

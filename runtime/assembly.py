@@ -87,6 +87,7 @@ async def assemble(plan: "Runtime", stack: AsyncExitStack) -> tuple[Tree, Roster
             recovery.adopt_orphans,
             recovery.adopt_urgent,
             partial(circuits_of, roster.briefs, toolbox),
+            toolbox.halt,
             plan.retain,
             lambda: [*agents, *toolbox.by_name],
         )

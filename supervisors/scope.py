@@ -194,6 +194,12 @@ class Scope:
             if not all(task.done() for task in tasks) or clock_of(self._loop)() >= until:
                 return
 
+    def cancel_lead(self) -> None:
+        """Only once, since a second time would cut its clean-up short."""
+        if self.lead is not None and not self.cleaning_up:
+            self.cleaning_up = True
+            self.lead.cancel()
+
     async def close(self, grace: float, *, by: float | None = None) -> list[Leftover]:
         """Stop everything, and return what would not stop. Never waits past `by`.
 
@@ -207,8 +213,8 @@ class Scope:
         for member in told:
             member.stop(grace)
         lead = [self.lead] if self.lead and self.lead is not asyncio.current_task() else []
-        if lead and not self.cleaning_up:
-            lead[0].cancel()
+        if lead:
+            self.cancel_lead()
         await wait_until(min(began + grace, by), lead)
 
         # If the lead used up the grace, the rest still need a moment to see their cancellation.

@@ -7,10 +7,12 @@ import time
 import psycopg
 import pytest
 
-from heeler import Runtime
+from heeler import Runtime, tool
 from heeler.stores.postgres_line import Line, Server
+from heeler.testing import Call
 from tests.cluster.trial.witness import NOTHING_LEFT, agent_in, hasty
 from tests.cluster.trial.workers import daemon
+from tests.support.agents import scripted
 from tests.support.hosts import ENV
 from tests.support.postgres import new_database, restartable_postgres
 from tests.support.proxy import proxy_to
@@ -85,6 +87,21 @@ async def test_the_processes_of_a_frozen_worker_die_before_another_tries(
                 await check_that_nothing_was_left(tasks)
             assert not running(pids_in(tmp_path / "worker/mcp/starts"))
         await check_that_it_works_again(worker, front)
+
+
+async def test_a_write_on_the_loop_of_a_frozen_worker_is_left_for_a_person(database, tmp_path):
+    pids = tmp_path / "pids"
+    async with worker_on(database, tmp_path) as worker, runtime_on(database) as front:
+        task = await front.submit("test", f"pay_late {pids}")
+        await until(lambda: pids_in(pids))
+        with worker.frozen():
+            (tmp_path / "pids.open").touch()
+            async with runtime_on(database, slots=8), asyncio.timeout(PATIENCE):
+                result = await task.result()
+        await until(lambda: "lost its lease" in worker.log.read_text())
+        await worker.client.ready()
+    assert (result.status, result.residue[0].kind) == ("needs_review", "unknown_effect")
+    assert pids_in(pids) == [worker.process.pid]
 
 
 async def test_calls_that_ran_out_while_their_worker_was_frozen_open_no_breaker(database, tmp_path):
@@ -215,3 +232,20 @@ async def test_a_daemon_without_slots_operates_tasks_that_run_on_a_worker(databa
 
         assert (await client.post(f"{hanging}/cancel", json={})).json()["status"] == "cancelled"
         assert not running(pids_in(pids))
+
+
+async def test_a_tool_that_wakes_together_with_a_lapsed_host_takes_no_further_step(database):
+    steps = []
+
+    @tool(effect="write")
+    async def pay():
+        steps.append("began")
+        # As a freeze does, this holds the loop while both the lease and the tool's wait run out.
+        asyncio.get_running_loop().call_later(0.05, time.sleep, LEASE)
+        await asyncio.sleep(1)
+        steps.append("paid")
+
+    agent = scripted([Call("pay"), "done"], [pay])
+    async with Runtime([agent], store=database, lease=LEASE) as runtime:
+        result = await runtime.run(agent, "go")
+    assert (steps, result.status) == (["began"], "needs_review")

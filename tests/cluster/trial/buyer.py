@@ -40,9 +40,9 @@ def letter(ctx: Context) -> str:
     return post_blocking(ctx, "letters", {})
 
 
-def prompt_for(number, writes):
+def prompt_for(number):
     """One task in five is to fail, and one in seven leaves a process behind."""
-    keyed, write = ("order", "parcel")[number % 2], writes[number // 2 % len(writes)]
+    keyed, write = ("order", "parcel")[number % 2], ("invoice", "letter")[number // 2 % 2]
     return f"{'' if number % 7 else 'pack '}{keyed} {write} {'complete' if number % 5 else 'fail'}"
 
 

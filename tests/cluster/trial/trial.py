@@ -114,7 +114,7 @@ class Faults:
             return [it for it in await asyncio.gather(*map(takeover, held)) if it is not None]
 
 
-async def trial(folder, server, tasks, *, slots=20, lease=None, writes=("invoice", "letter")):
+async def trial(folder, server, tasks, *, slots=20, lease=None):
     """Returns what it counted, and the seconds that each fault cost each task that it hit."""
     shop, counts, prompts, seconds = Shop(random.Random(0)), Counter(), {}, {}
     async with AsyncExitStack() as stack:
@@ -130,7 +130,7 @@ async def trial(folder, server, tasks, *, slots=20, lease=None, writes=("invoice
         async def keep_ordering(numbers):
             for number in numbers:
                 try:
-                    task = await front.submit("buyer", prompt := buyer.prompt_for(number, writes))
+                    task = await front.submit("buyer", prompt := buyer.prompt_for(number))
                     prompts[task.id] = prompt
                     await asyncio.wait_for(task.settled(), _PATIENCE)
                 except (JournalError, TimeoutError):

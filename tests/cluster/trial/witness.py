@@ -8,7 +8,7 @@ import os
 import sys
 from pathlib import Path
 
-from heeler import Runtime, command, tool
+from heeler import Retry, Runtime, command, tool
 from heeler.stores import postgres
 from heeler.testing import Call
 from tests.support import faulty
@@ -77,6 +77,20 @@ async def guarded(pids: str) -> int:
     return os.getpid()
 
 
+async def look_for_payment(ctx, call):
+    if not os.path.exists(f"{call.args['pids']}.paid"):
+        raise Retry
+    return "paid"
+
+
+@tool(effect="write", check=look_for_payment, settle=0)
+async def pay_late(pids: str) -> str:
+    """It takes its next step as soon as its host runs after the gate has opened."""
+    await gate(pids)
+    faulty.note_pid(f"{pids}.paid")
+    return "paid"
+
+
 in_command = command(
     "in_command",
     [sys.executable, "-c", _IN_A_COMMAND, "{pids}", NOTHING_LEFT],
@@ -92,7 +106,7 @@ def call_as_told(request):
 
 def agent_in(folder):
     """With a folder, it has an MCP server, which keeps its notes there."""
-    tools = [in_process, in_command, in_subprocess, on_loop, gate, hasty, guarded]
+    tools = [in_process, in_command, in_subprocess, on_loop, gate, hasty, guarded, pay_late]
     if folder:
         from tests.support.mcp_servers import puppet  # which is slow to import
 
