@@ -8,6 +8,7 @@ import pytest
 import uvloop
 from hypothesis import settings
 
+from tests.support.journals import jobs_astray
 from tests.support.model_server import ModelServer
 from tests.support.postgres import new_database, running_postgres
 
@@ -61,6 +62,13 @@ def database(postgres):
 
 
 @pytest.fixture
+def audited(database):
+    """A database whose jobs have to agree with its tasks when the test is over."""
+    yield database
+    assert jobs_astray(database) == []
+
+
+@pytest.fixture
 def path(tmp_path):
     """For a journal."""
     return tmp_path / "new folder?" / "journal.db"
@@ -69,13 +77,13 @@ def path(tmp_path):
 @pytest.fixture(params=["sqlite", "postgres"])
 def shared(request, path):
     """A store that outlasts a runtime."""
-    return path if request.param == "sqlite" else request.getfixturevalue("database")
+    return path if request.param == "sqlite" else request.getfixturevalue("audited")
 
 
 @pytest.fixture(params=["sqlite", "postgres", "memory"])
 def where(request, path):
     if request.param == "postgres":
-        return request.getfixturevalue("database")
+        return request.getfixturevalue("audited")
     return path if request.param == "sqlite" else ":memory:"
 
 

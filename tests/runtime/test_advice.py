@@ -144,11 +144,12 @@ def test_a_models_limit_goes_to_its_agent_whatever_the_names_hold():
     assert as_toml(advice).replace("\n", "").isprintable()
 
 
-async def test_a_damaged_log_is_counted_and_the_rest_is_read(path):
-    async with Runtime(store=path) as runtime:
+async def test_a_damaged_log_is_counted_and_the_rest_is_read(shared):
+    async with Runtime(store=shared) as runtime:
         await calling(napping(), [0] * 3)(runtime)
-    sql(path, "UPDATE events SET lines = x'7b' WHERE rowid = (SELECT min(rowid) FROM events)")
-    async with aclosing(await open_store(path)) as store:
+    damage = "UPDATE events SET lines = ? WHERE task_id = (SELECT min(id) FROM tasks)"
+    sql(shared, damage, b"{")
+    async with aclosing(await open_store(shared)) as store:
         advice = await advise(store)
     assert (advice.tasks, advice.damaged, advice.tools[0].samples) == (3, 1, 2)
     assert "heeler doctor" in as_toml(advice)

@@ -101,7 +101,8 @@ COUNTER = """
 
     async def main():
         script = [[Call("count"), Call("refund", {"cents": 5})], echo]
-        async with Runtime([scripted(script, [count, refund])], store="journal.db") as runtime:
+        agent = scripted(script, [count, refund])
+        async with Runtime([agent], store=sys.argv[3], lease=2) as runtime:
             task = await runtime.submit("test", "go", key="k")
             await first(task, "approval_asked")
             print(task.id)
@@ -113,31 +114,31 @@ COUNTER = """
 """
 
 
-def heeler(folder, *args):
-    argv = [sys.executable, "-m", "heeler", *args, "--store", "journal.db"]
-    return subprocess.run(argv, cwd=folder, capture_output=True, text=True)
+def heeler(store, *args):
+    argv = [sys.executable, "-m", "heeler", *args, "--store", store]
+    return subprocess.run(argv, capture_output=True, text=True)
 
 
 @pytest.mark.parametrize(("effect", "while_down"), [("read", False), ("write", True)])
-def test_m11_an_approval_survives_a_kill_and_the_counter_stays_at_one(tmp_path, effect, while_down):
-    with host(tmp_path, COUNTER, "wait", effect) as process:
+def test_m11_an_approval_survives_a_kill_and_the_counter_stays_at_one(
+    shared, tmp_path, effect, while_down
+):
+    with host(tmp_path, COUNTER, "wait", effect, str(shared)) as process:
         task_id = process.stdout.readline().strip()
-    assert (
-        json.loads(heeler(tmp_path, "tasks", "--json").stdout)[0]["status"] == "awaiting_approval"
-    )
+    assert json.loads(heeler(shared, "tasks", "--json").stdout)[0]["status"] == "awaiting_approval"
     if while_down:
-        assert 'Approved: refund {"cents":5}' in heeler(tmp_path, "approve", task_id).stdout
-        assert "already approved" in heeler(tmp_path, "deny", task_id).stderr
-    said = output_of(tmp_path, COUNTER, "wait" if while_down else "approve", effect)
+        assert 'Approved: refund {"cents":5}' in heeler(shared, "approve", task_id).stdout
+        assert "already approved" in heeler(shared, "deny", task_id).stderr
+    said = output_of(tmp_path, COUNTER, "wait" if while_down else "approve", effect, str(shared))
     assert said.split("\n")[1] == "refunded 5"
     assert len((tmp_path / "counted").read_text().split()) == 1
-    assert sql(tmp_path / "journal.db", "SELECT * FROM words") == []
+    assert sql(shared, "SELECT * FROM words") == []
 
 
-async def test_another_process_denies_and_cancels_one_call(path):
+async def test_another_process_denies_and_cancels_one_call(shared):
     tools = [Acts().tool("write", approval=True), Acts(HANG).tool("read", "stock", timeout=60)]
     agent = scripted([Call("order"), Call("stock"), "done"], tools)
-    async with Runtime([agent], store=path) as runtime, Runtime(store=path) as other:
+    async with Runtime([agent], store=shared) as runtime, Runtime(store=shared) as other:
         task = await other.task((await runtime.submit(agent, "go")).id)
         await first(task, "approval_asked")
         assert await other.tasks(unsettled=True) == [await task.summary()]
@@ -150,10 +151,10 @@ async def test_another_process_denies_and_cancels_one_call(path):
         ["denied", "cancelled"],
         result.calls[1],
     )
-    assert await findings(path) == []
+    assert await findings(shared) == []
 
 
-async def test_an_approval_is_for_the_exact_arguments_so_a_new_default_asks_again(path):
+async def test_an_approval_is_for_the_exact_arguments_so_a_new_default_asks_again(shared):
     def agent_with(default):
         @tool(effect="write", approval=True)
         async def refund(cents: int = default):
@@ -161,12 +162,12 @@ async def test_an_approval_is_for_the_exact_arguments_so_a_new_default_asks_agai
 
         return scripted([Call("refund")] * 2, [refund])
 
-    async with Runtime([agent_with(5)], store=path) as runtime:
+    async with Runtime([agent_with(5)], store=shared) as runtime:
         task = await runtime.submit("test", "go")
         asked = await first(task, "approval_asked")
-    async with Runtime(store=path) as runtime:
+    async with Runtime(store=shared) as runtime:
         await (await runtime.task(task.id)).approve()
-    async with Runtime([agent_with(5000)], store=path) as runtime:
+    async with Runtime([agent_with(5000)], store=shared) as runtime:
         task = await runtime.task(task.id)
         again = await until_asked_again(task, asked)
         assert codes(await task.cancel()) == ["tool_changed", "cancelled"]
@@ -211,7 +212,7 @@ async def test_a_broken_rule_allows_nothing_not_even_as_a_fallback():
     assert len(backup) == 0
 
 
-async def test_task_deps_are_built_for_each_task_and_again_after_a_restart(path):
+async def test_task_deps_are_built_for_each_task_and_again_after_a_restart(shared):
     built, hang = [], Acts(HANG)
 
     async def connect(user, data):
@@ -224,13 +225,13 @@ async def test_task_deps_are_built_for_each_task_and_again_after_a_restart(path)
         return [ctx.deps, ctx.data]
 
     agent = scripted([Call("whoami"), "done"], [whoami])
-    async with Runtime([agent], store=path, task_deps=connect, drain=0) as runtime:
+    async with Runtime([agent], store=shared, task_deps=connect, drain=0) as runtime:
         task = await runtime.submit(agent, "go", user="ann", data={"tenant": "acme"})
         await first(task, "call_started")
         broken = await runtime.run(agent, "go", user="bob", data={})
         with pytest.raises(TypeError, match="JSON form"):
             await runtime.run(agent, "go", data=object())
-    async with Runtime([agent], store=path, task_deps=connect) as runtime:
+    async with Runtime([agent], store=shared, task_deps=connect) as runtime:
         result = await (await runtime.task(task.id)).result()
     assert result.calls[0].value == ["ann of acme", {"tenant": "acme"}]
     assert (built, broken.stop.reason) == (["ann", "bob", "ann"], "task_deps")

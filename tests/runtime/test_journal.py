@@ -1,15 +1,15 @@
 import asyncio
 import os
 import stat
+import time
 from contextlib import aclosing
 
 import pytest
 
 from heeler import JournalError, Runtime, UnknownTask, tool
-from heeler.actors.store import Entry, Heading
+from heeler.actors.store import Entry, Heading, Owner, SharedStore
 from heeler.stores import open_store
 from heeler.stores.memory import MemoryStore
-from heeler.stores.sqlite import SQLiteStore
 from heeler.testing import Call
 from tests.support.agents import echo, events_of, kinds, scripted
 from tests.support.journals import sql
@@ -26,6 +26,8 @@ def entry(task_id, first, last, lines, status="running"):
 
 async def test_a_store_reads_from_any_event_and_takes_a_write_twice(where):
     async with aclosing(await open_store(where)) as store:
+        if isinstance(store, SharedStore):
+            await store.renew(Owner("me", "", 0, "", time.time() + 999))
         await store.append([entry("1", 1, 2, b"ab"), entry("2", 1, 1, b"x")])
         await store.append([entry("1", 3, 3, b"c")])
         await store.append([entry("1", 3, 4, b"cd", "failed")])
@@ -123,41 +125,43 @@ async def test_e11_a_file_that_is_not_ours_is_refused_and_left_alone(tmp_path, m
     assert path.read_bytes() == before
 
 
-async def test_a_gap_in_a_log_is_an_error(path):
-    async with Runtime([AGENT], store=path) as runtime:
+async def test_a_gap_in_a_log_is_an_error(shared):
+    async with Runtime([AGENT], store=shared) as runtime:
         result = await runtime.run(AGENT, "go")
-        sql(path, "DELETE FROM events WHERE first_seq = 1")
+        sql(shared, "DELETE FROM events WHERE first_seq = 1")
         with pytest.raises(JournalError, match="lacks event 1"):
             await (await runtime.task(result.task_id)).result()
 
 
-async def test_a_submission_and_an_intent_are_on_disk_before_anything_follows(path):
+async def test_a_submission_and_an_intent_are_on_disk_before_anything_follows(shared):
     @tool(effect="write")
     async def pay():
-        return [lines.decode() for (lines,) in sql(path, "SELECT lines FROM events")]
+        rows = sql(shared, "SELECT lines FROM events ORDER BY first_seq")
+        return [lines.decode() for (lines,) in rows]
 
     agent = scripted([Call("pay"), "done"], [pay])
-    async with Runtime([agent], store=path) as runtime:
+    async with Runtime([agent], store=shared) as runtime:
         task = await runtime.submit(agent, "go")
-        assert sql(path, "SELECT id FROM tasks") == [(task.id,)]
+        assert sql(shared, "SELECT id FROM tasks") == [(task.id,)]
         [call] = (await task.result()).calls
-        assert sql(path, "SELECT status FROM tasks") == [("completed",)]
+        assert sql(shared, "SELECT status FROM tasks") == [("completed",)]
     assert '"kind":"call_started"' in call.value[-1]
     assert call.key in call.value[-1]
 
 
-async def test_commits_are_shared_between_tasks(path, monkeypatch):
-    commits, append = [], SQLiteStore.append
-    monkeypatch.setattr(SQLiteStore, "append", lambda *args: commits.append(1) or append(*args))
-    async with Runtime([AGENT], store=path) as runtime:
+async def test_commits_are_shared_between_tasks(shared, monkeypatch):
+    async with Runtime([AGENT], store=shared) as runtime:
+        store = runtime._roster.journal.store
+        commits, append = [], store.append
+        monkeypatch.setattr(store, "append", lambda entries: commits.append(1) or append(entries))
         await asyncio.gather(*(runtime.run(AGENT, "go") for _ in range(1200)))
-    assert sql(path, "SELECT count(*) FROM tasks WHERE status = 'completed'") == [(1200,)]
-    assert len(commits) < 60
+    assert sql(shared, "SELECT count(*) FROM tasks WHERE status = 'completed'") == [(1200,)]
+    assert len(commits) < (60 if runtime.slots is None else 300)  # a slot is freed by a commit
 
 
-async def test_runtimes_can_start_together_on_one_file_and_follow_each_others_tasks(path):
+async def test_runtimes_can_start_together_on_one_store_and_follow_each_others_tasks(shared):
     agent = scripted([lambda _: forever()])
-    runtimes = [Runtime([agent], store=path) for _ in range(4)]
+    runtimes = [Runtime([agent], store=shared) for _ in range(4)]
     await asyncio.gather(*(runtime.__aenter__() for runtime in runtimes))
     task = await runtimes[0].submit(agent, "go")
     seen = await runtimes[1].task(task.id)

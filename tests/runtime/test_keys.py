@@ -26,10 +26,10 @@ async def test_the_same_key_gives_the_same_task_for_one_agent_and_user(where):
             await runtime.run(agent, "something else", key="k")
 
 
-async def test_runtimes_that_race_for_a_key_make_one_call(path):
+async def test_runtimes_that_race_for_a_key_make_one_call(shared):
     acts = Acts()
     order = acts.tool("write")
-    async with Runtime(store=path) as one, Runtime(store=path) as other:
+    async with Runtime(store=shared) as one, Runtime(store=shared) as other:
         for key in "abcde":
             calls = await asyncio.gather(*(it.call(order, key=key) for it in [one, other] * 3))
             assert calls == [calls[0]] * 6
@@ -70,24 +70,27 @@ def test_e7_retention_below_the_deadline_and_retry_window_is_refused():
         Runtime([agent], retain=193)
 
 
-async def test_e7_old_tasks_are_pruned_but_never_an_unsettled_one(path):
+async def test_e7_old_tasks_are_pruned_but_never_an_unsettled_one(shared):
     tools = [Acts("fine", HANG).tool("write", timeout=0.05)]
     agent, other = (
         scripted([Call("order"), "done"], tools),
         scripted(["done"]).replace(name="other"),
     )
-    async with Runtime([agent, other], store=path) as runtime:
+    async with Runtime([agent, other], store=shared) as runtime:
         old, unsettled, recent = [await runtime.run(agent, "go", key=key) for key in "abc"]
         not_ours = await runtime.run(other, "go")
-    async with Runtime(store=path) as runtime:
+    async with Runtime(store=shared) as runtime:
         store, later = runtime._roster.journal.store, recent.stop.at
         assert await store.prune(["test"], old.stop.at - 1) == 0
         assert await store.prune(["test"], later) == 1
+        holders = [await store.find("test", None, key) for key in "abc"]
+    assert holders == [None, unsettled.task_id, recent.task_id]
     kept = {(it.task_id,) for it in (unsettled, recent, not_ours)}
     assert (
-        {*sql(path, "SELECT id FROM tasks")} == {*sql(path, "SELECT task_id FROM events")} == kept
+        {*sql(shared, "SELECT id FROM tasks")}
+        == {*sql(shared, "SELECT task_id FROM events")}
+        == kept
     )
-    assert len(sql(path, "SELECT * FROM keys")) == 2
 
 
 @pytest.mark.looptime

@@ -4,13 +4,14 @@ import asyncio
 import signal
 import sqlite3
 import time
-from contextlib import closing
+from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 
 import psycopg
 import pytest
 
 from heeler import Context, Runtime, tool
+from heeler.stores import is_postgres
 from heeler.testing import Call
 from tests.support import faulty
 from tests.support.agents import play
@@ -28,10 +29,10 @@ def add_one(ctx: Context, counter: str):
 
 
 @pytest.mark.parametrize("isolation", ["process", "thread"])
-async def test_a_lock_keeps_the_calls_of_two_runtimes_apart(path, tmp_path, isolation):
+async def test_a_lock_keeps_the_calls_of_two_runtimes_apart(shared, tmp_path, isolation):
     (counter := tmp_path / "counter").write_text("0")
     add = tool(effect="write", isolation=isolation)(add_one)
-    async with Runtime(store=path) as one, Runtime(store=path) as other:
+    async with Runtime(store=shared) as one, Runtime(store=shared) as other:
         calls = (each.call(add, {"counter": str(counter)}) for each in [one, other] * 15)
         counts, tokens = zip(
             *sorted(call.value for call in await asyncio.gather(*calls)), strict=True
@@ -61,7 +62,7 @@ async def test_a_lock_is_released_however_its_try_ends(where, holder):
         assert (await runtime.call(take)).status == "completed"
 
 
-async def test_e6_a_lock_outlasts_the_lease_because_that_is_renewed(path):
+async def test_e6_a_lock_outlasts_the_lease_because_that_is_renewed(shared):
     release = asyncio.Event()
 
     @tool(effect="write")
@@ -70,11 +71,11 @@ async def test_e6_a_lock_outlasts_the_lease_because_that_is_renewed(path):
             await release.wait()
             return lock.token
 
-    async with Runtime(store=path, lease=2) as one, Runtime(store=path) as other:
+    async with Runtime(store=shared, lease=2) as one, Runtime(store=shared) as other:
         holding = asyncio.create_task(one.call(hold))
-        await until(lambda: sql(path, "SELECT 1 FROM locks"))
+        await until(lambda: sql(shared, "SELECT 1 FROM locks"))
         waiting = asyncio.create_task(other.call(take))
-        [(first_lease,)] = sql(path, "SELECT min(expires_at) FROM owners")
+        first_lease = min(it.expires_at for it in await one._roster.journal.store.owners())
         await until(lambda: time.time() > first_lease + 0.6)  # past the other's next looks
         assert not waiting.done()
         release.set()
@@ -92,25 +93,32 @@ FROZEN = """
                 print("fenced" if ctx.cancelled else "free to write")
 
     async def main():
-        async with Runtime(store=sys.argv[1], lease=1) as runtime:
+        async with Runtime(store=sys.argv[1], lease=2) as runtime:
             await runtime.call(hold)
 
     asyncio.run(main())
 """
 
 
+@contextmanager
+def no_commit_under_way(path):
+    """A process that is frozen in the middle of one keeps the whole file locked."""
+    with closing(sqlite3.connect(path, timeout=20)) as connection:
+        connection.execute("BEGIN IMMEDIATE")
+        yield
+
+
 @pytest.mark.parametrize("sent", [signal.SIGSTOP, signal.SIGKILL])
-async def test_e6_a_holder_that_freezes_or_dies_loses_the_lock(path, tmp_path, sent):
-    with host(tmp_path, FROZEN, str(path)) as process:
+async def test_e6_a_holder_that_freezes_or_dies_loses_the_lock(shared, tmp_path, sent):
+    with host(tmp_path, FROZEN, str(shared)) as process:
         token = int(process.stdout.readline())
-        with closing(sqlite3.connect(path, timeout=20)) as no_commit_under_way:
-            no_commit_under_way.execute("BEGIN IMMEDIATE")
+        with nullcontext() if is_postgres(shared) else no_commit_under_way(shared):
             process.send_signal(sent)
-        async with Runtime(store=path) as runtime:
+        async with Runtime(store=shared) as runtime:
             assert (await runtime.call(take)).value > token
         process.send_signal(signal.SIGCONT)
         assert process.stdout.readline() == ("fenced\n" if sent == signal.SIGSTOP else "")
-    assert await findings(path) == []
+    assert await findings(shared) == []
 
 
 def tally(ctx: Context):

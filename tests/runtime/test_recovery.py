@@ -11,54 +11,58 @@ from pathlib import Path
 import pytest
 
 from heeler import Context, Runtime, Suspended, tool
+from heeler.stores import postgres
 from heeler.testing import Call
 from tests.support.agents import echo, events_of, kinds, scripted
 from tests.support.hosts import host, output_of
-from tests.support.journals import findings, sql
+from tests.support.journals import end_leases, findings, sql
 from tests.support.shop import HANG, Acts
 from tests.support.waiting import PATIENCE, first, forever, until
 
 
-async def suspended(path, agent, when):
+async def suspended(shared, agent, when):
     """The id of a task whose runtime was left once `when()` came true."""
-    async with Runtime([agent], store=path, drain=0) as runtime:
+    async with Runtime([agent], store=shared, drain=0) as runtime:
         task = await runtime.submit(agent, "go")
         await until(when)
     return task.id
 
 
 def an_hour_passes(monkeypatch):
-    monkeypatch.setattr("heeler.actors.journal.wall_clock_of", lambda _: lambda: time.time() + 3600)
+    monkeypatch.setattr("heeler.actors.store.wall_clock_of", lambda _: lambda: time.time() + 3600)
+    monkeypatch.setattr(postgres, "_CLOCK", f"{postgres._CLOCK} + 3600")
 
 
-async def resumed(path, agent, task_id):
-    async with Runtime([agent], store=path) as runtime:
+async def resumed(shared, agent, task_id):
+    async with Runtime([agent], store=shared) as runtime:
         task = await runtime.task(task_id)
         return await task.result(), await events_of(task)
 
 
-async def test_leaving_suspends_and_the_next_runtime_goes_on_with_the_same_key(path):
+async def test_leaving_suspends_and_the_next_runtime_goes_on_with_the_same_key(shared):
     mail, order, undo = Acts(), Acts(HANG), Acts()
     tools = [mail.tool("write", "mail", undo=undo), order.tool("keyed", timeout=PATIENCE)]
     agent = scripted([Call("mail"), Call("order"), echo], tools, attempts=1)
-    result, events = await resumed(path, agent, await suspended(path, agent, lambda: len(order)))
+    result, events = await resumed(
+        shared, agent, await suspended(shared, agent, lambda: len(order))
+    )
     assert (result.status, result.output, result.residue) == ("completed", "ordered", [])
     assert (len(mail), len(undo), order.keys) == (1, 0, [result.calls[1].key] * 2)
     versions = {event.kind: event.version for event in events}
     assert (versions["task_suspended"], versions["task_resumed"]) == (1, 2)
 
 
-async def test_a_write_that_was_cut_off_is_not_made_again(path):
+async def test_a_write_that_was_cut_off_is_not_made_again(shared):
     order = Acts(HANG)
     agent = scripted(
         [Call("order"), Call("order"), "done"], [order.tool("write", timeout=PATIENCE)]
     )
-    result, _ = await resumed(path, agent, await suspended(path, agent, lambda: len(order)))
+    result, _ = await resumed(shared, agent, await suspended(shared, agent, lambda: len(order)))
     assert [call.error.code for call in result.calls] == ["interrupted", "unsettled_effect"]
     assert (result.status, len(order)) == ("needs_review", 1)
 
 
-async def test_a_drain_lets_the_running_call_finish_and_starts_no_other(path):
+async def test_a_drain_lets_the_running_call_finish_and_starts_no_other(shared):
     running, finish, second = asyncio.Event(), asyncio.Event(), Acts()
 
     @tool(effect="write")
@@ -74,7 +78,7 @@ async def test_a_drain_lets_the_running_call_finish_and_starts_no_other(path):
 
     script = [[Call("slow"), Call("order")], Call("look"), echo]
     agent = scripted(script, [slow, look, second.tool("write")])
-    async with Runtime([agent], store=path, drain=PATIENCE) as runtime:
+    async with Runtime([agent], store=shared, drain=PATIENCE) as runtime:
         task = await runtime.submit(agent, "go")
         waiter = asyncio.create_task(task.result())
         await running.wait()
@@ -82,55 +86,55 @@ async def test_a_drain_lets_the_running_call_finish_and_starts_no_other(path):
     with pytest.raises(Suspended, match=task.id):
         await waiter
     assert len(second) == 0
-    result, _ = await resumed(path, agent, task.id)
+    result, _ = await resumed(shared, agent, task.id)
     assert ([call.attempts for call in result.calls], result.output) == ([1, 1, 1], "kept")
-    assert await findings(path) == []
+    assert await findings(shared) == []
 
 
-async def test_undos_go_on_in_the_next_runtime(path):
+async def test_undos_go_on_in_the_next_runtime(shared):
     undo = Acts("taken back", HANG)
     order = Acts("a", "b").tool("keyed", timeout=PATIENCE, undo=undo)
     agent = scripted([Call("order"), Call("order")], [order])
-    result, _ = await resumed(path, agent, await suspended(path, agent, lambda: len(undo) == 2))
+    result, _ = await resumed(shared, agent, await suspended(shared, agent, lambda: len(undo) == 2))
     assert [call.value for call in undo.calls] == ["b", "a", "a"]
     assert undo.keys[1] == undo.keys[2]
     assert (result.status, result.residue) == ("failed", [])
 
 
-async def test_a_live_runtime_adopts_but_only_the_tasks_of_its_own_agents(path):
+async def test_a_live_runtime_adopts_but_only_the_tasks_of_its_own_agents(shared):
     order = Acts(HANG)
     agent = scripted([Call("order"), echo], [order.tool("keyed", timeout=PATIENCE)])
-    async with Runtime([scripted([]).replace(name="other")], store=path) as bystander:
-        task_id = await suspended(path, agent, lambda: len(order))
+    async with Runtime([scripted([]).replace(name="other")], store=shared) as bystander:
+        task_id = await suspended(shared, agent, lambda: len(order))
         with pytest.raises(Suspended):
             await (await bystander.task(task_id)).cancel()
-        async with Runtime([agent], store=path):
+        async with Runtime([agent], store=shared):
             result = await (await bystander.task(task_id)).result()
     assert (result.status, len(order)) == ("cancelled", 1)
 
 
-async def test_a_task_whose_deadline_passed_while_nothing_ran_it_says_so(path, monkeypatch):
+async def test_a_task_whose_deadline_passed_while_nothing_ran_it_says_so(shared, monkeypatch):
     order, undo = Acts(), Acts()
     agent = scripted([Call("order"), lambda _: forever()], [order.tool("keyed", undo=undo)])
-    task_id = await suspended(path, agent, lambda: len(order))
+    task_id = await suspended(shared, agent, lambda: len(order))
 
     an_hour_passes(monkeypatch)
-    result, _ = await resumed(path, agent, task_id)
+    result, _ = await resumed(shared, agent, task_id)
     assert (result.status, len(undo)) == ("deadline_exhausted", 1)
     assert result.stop.late_cause == "no runtime was running it"
 
 
-async def test_a_keyed_single_call_is_resumed_for_a_caller_that_asks_again(path):
+async def test_a_keyed_single_call_is_resumed_for_a_caller_that_asks_again(shared):
     acts = Acts(HANG)
     order = acts.tool("keyed", timeout=PATIENCE)
-    await suspended_call(path, order, acts)
-    async with Runtime(store=path) as runtime:
+    await suspended_call(shared, order, acts)
+    async with Runtime(store=shared) as runtime:
         call = await runtime.call(order, key="k")
     assert (call.value, acts.keys) == ("ordered", [call.key] * 2)
 
 
-async def suspended_call(path, tool, acts):
-    async with Runtime(store=path, drain=0) as runtime:
+async def suspended_call(shared, tool, acts):
+    async with Runtime(store=shared, drain=0) as runtime:
         caller = asyncio.create_task(runtime.call(tool, key="k"))
         await until(lambda: len(acts))
     with pytest.raises(Suspended) as raised:
@@ -138,25 +142,25 @@ async def suspended_call(path, tool, acts):
     return raised.value.task_id
 
 
-async def test_a_call_is_not_resumed_with_another_tool_of_its_name(path):
+async def test_a_call_is_not_resumed_with_another_tool_of_its_name(shared):
     @tool(effect="keyed")
     async def order():
         raise AssertionError("This is another shop's tool.")
 
     acts = Acts(HANG)
-    await suspended_call(path, ours := acts.tool("keyed", timeout=PATIENCE), acts)
-    async with Runtime([scripted([], [order])], store=path) as runtime:
+    await suspended_call(shared, ours := acts.tool("keyed", timeout=PATIENCE), acts)
+    async with Runtime([scripted([], [order])], store=shared) as runtime:
         assert (await runtime.call(ours, key="k")).value == "ordered"
 
 
-async def test_a_person_can_settle_a_task_that_nothing_has_resumed(path, monkeypatch):
+async def test_a_person_can_settle_a_task_that_nothing_has_resumed(shared, monkeypatch):
     acts = Acts(HANG)
-    task_id = await suspended_call(path, acts.tool("write", timeout=PATIENCE), acts)
-    async with Runtime(store=path) as runtime:
+    task_id = await suspended_call(shared, acts.tool("write", timeout=PATIENCE), acts)
+    async with Runtime(store=shared) as runtime:
         with pytest.raises(ValueError, match="has not ended"):
             await (await runtime.task(task_id)).resolve(outcome="done")
     an_hour_passes(monkeypatch)
-    async with Runtime(store=path) as runtime:
+    async with Runtime(store=shared) as runtime:
         result = await (await runtime.task(task_id)).resolve(outcome="done")
     assert (result.stop.reason, result.calls[0].outcome, result.residue) == (
         "abandoned",
@@ -173,11 +177,11 @@ async def test_a_person_can_settle_a_task_that_nothing_has_resumed(path, monkeyp
         ({"effect": "read"}, "order is no longer a 'keyed' tool"),
     ],
 )
-async def test_e10_a_changed_tool(path, changes, why):
+async def test_e10_a_changed_tool(shared, changes, why):
     order = Acts(HANG)
     before = scripted([Call("order"), echo], [order.tool("keyed", timeout=PATIENCE)])
     after = before.replace(tools=[order.tool(**{"effect": "keyed"} | changes)])
-    result, _ = await resumed(path, after, await suspended(path, before, lambda: len(order)))
+    result, _ = await resumed(shared, after, await suspended(shared, before, lambda: len(order)))
     if why is None:
         assert result.status == "completed"
     else:
@@ -187,8 +191,6 @@ async def test_e10_a_changed_tool(path, changes, why):
 
 
 WORKER = """
-    import sqlite3
-
     @tool(effect="write")
     async def order(ctx: Context):
         with open("orders", "a") as orders:
@@ -196,25 +198,24 @@ WORKER = """
 
     async def main():
         agent = scripted([Call("order"), "done"], [order])
-        async with Runtime([agent], store=sys.argv[1], max_tasks=50):
-            journal = sqlite3.connect(sys.argv[1])
-            await until(lambda: not journal.execute("SELECT 1 FROM unsettled").fetchall())
-            journal.close()
+        async with Runtime([agent], store=sys.argv[1], max_tasks=50) as runtime:
+            while await runtime.tasks(unsettled=True, limit=1):
+                await asyncio.sleep(0.05)
 
     asyncio.run(main())
 """
 
 
-async def test_e8_two_processes_share_1000_pending_tasks_and_each_runs_once(path, tmp_path):
+async def test_e8_two_processes_share_1000_pending_tasks_and_each_runs_once(shared, tmp_path):
     agent = scripted([lambda _: forever()], [Acts().tool("write")])
-    async with Runtime([agent], store=path, drain=0) as runtime:
+    async with Runtime([agent], store=shared, drain=0) as runtime:
         tasks = await asyncio.gather(*(runtime.submit(agent, "go") for _ in range(1000)))
     with ExitStack() as stack:
-        workers = [stack.enter_context(host(tmp_path, WORKER, str(path))) for _ in range(2)]
+        workers = [stack.enter_context(host(tmp_path, WORKER, str(shared))) for _ in range(2)]
         said = [worker.communicate()[1] for worker in workers]
         assert ([it.returncode for it in workers], "locked" in "".join(said)) == ([0, 0], False)
     assert Counter((tmp_path / "orders").read_text().split()) == {task.id: 1 for task in tasks}
-    assert sql(path, "SELECT DISTINCT status FROM tasks") == [("completed",)]
+    assert sql(shared, "SELECT DISTINCT status FROM tasks") == [("completed",)]
 
 
 FATAL = """
@@ -229,7 +230,7 @@ FATAL = """
         return "done" if rest else Call("fatal", {"dies": prompt.content})
 
     async def main():
-        async with Runtime([scripted(model, [fatal])], store="journal.db") as runtime:
+        async with Runtime([scripted(model, [fatal])], store=sys.argv[1], lease=2) as runtime:
             tasks = [runtime.submit("test", dies, key=dies) for dies in ("false", "true")]
             results = [await task.result() for task in await asyncio.gather(*tasks)]
         print(*(f"{it.status}: {it.stop.message}" for it in results), sep="\\n")
@@ -238,9 +239,9 @@ FATAL = """
 """
 
 
-def test_e9_a_tool_that_kills_its_host_is_parked_and_its_neighbour_is_not(tmp_path):
+def test_e9_a_tool_that_kills_its_host_is_parked_and_its_neighbour_is_not(shared, tmp_path):
     for deaths in range(9):  # noqa: B007
-        with host(tmp_path, FATAL) as process:
+        with host(tmp_path, FATAL, str(shared)) as process:
             said, _ = process.communicate()
         if process.returncode != -signal.SIGKILL:
             break
@@ -251,7 +252,7 @@ def test_e9_a_tool_that_kills_its_host_is_parked_and_its_neighbour_is_not(tmp_pa
     ]
 
 
-async def test_an_owner_that_has_lost_its_lease_can_write_nothing_more(path):
+async def test_an_owner_that_has_lost_its_lease_can_write_nothing_more(shared):
     answer, order = asyncio.Event(), Acts()
 
     async def slow(_):
@@ -259,49 +260,52 @@ async def test_an_owner_that_has_lost_its_lease_can_write_nothing_more(path):
         return Call("order")
 
     tools = [order.tool("write")]
-    async with Runtime([scripted([slow], tools)], store=path, lease=999) as former:
+    async with Runtime([scripted([slow], tools)], store=shared, lease=999) as former:
         await former.tree.remove_child("steward")  # so it hears nothing, as if it were frozen
         task = await former.submit("test", "go")
         await first(task, "model_started")
-        sql(path, "UPDATE owners SET expires_at = 0")
-        result, events = await resumed(path, scripted([Call("order"), echo], tools), task.id)
+        end_leases(shared)
+        result, events = await resumed(shared, scripted([Call("order"), echo], tools), task.id)
         answer.set()
         assert await task.result() == result
         assert await events_of(task) == events
     assert (len(order), kinds(events).count("task_ended")) == (1, 1)
 
 
-async def test_a_runtime_whose_lease_has_run_out_starts_no_effect(path):
+async def test_a_runtime_whose_lease_has_run_out_starts_no_effect(shared):
     acts = Acts()
-    async with Runtime(store=path, lease=999) as runtime:
+    async with Runtime(store=shared, lease=999) as runtime:
         await runtime.tree.remove_child("steward")
-        runtime._roster.facilities.lease.expires_at = 0  # as on waking from a freeze
+        runtime._roster.facilities.lease.holds_until = 0  # as on waking from a freeze
         call = await runtime.call(acts.tool("write", retries=0))
     assert (call.error.code, call.outcome, len(acts)) == ("lease_lost", "none", 0)
 
 
-async def test_a_damaged_log_is_reported_and_holds_up_no_other_task(path, caplog):
+async def test_a_damaged_log_is_reported_and_holds_up_no_other_task(shared, caplog):
     order = Acts(HANG, HANG)
     agent = scripted([Call("order"), echo], [order.tool("keyed", timeout=PATIENCE)])
-    async with Runtime([agent], store=path, drain=0) as runtime:
+    async with Runtime([agent], store=shared, drain=0) as runtime:
         damaged, whole = [await runtime.submit(agent, "go") for _ in range(2)]
         await until(lambda: len(order) == 2)
-    sql(path, "UPDATE events SET lines = x'00' WHERE task_id = ? AND first_seq = 1", damaged.id)
-    before = sql(path, "SELECT * FROM events WHERE task_id = ?", damaged.id)
-    assert (await resumed(path, agent, whole.id))[0].status == "completed"
+    damage = "UPDATE events SET lines = ? WHERE task_id = ? AND first_seq = 1"
+    sql(shared, damage, b"\0", damaged.id)
+    before = sql(shared, "SELECT * FROM events WHERE task_id = ?", damaged.id)
+    assert (await resumed(shared, agent, whole.id))[0].status == "completed"
     assert f"Task {damaged.id} cannot be resumed" in caplog.text
-    assert sql(path, "SELECT * FROM events WHERE task_id = ?", damaged.id) == before
+    assert sql(shared, "SELECT * FROM events WHERE task_id = ?", damaged.id) == before
 
 
-def test_a_script_that_just_ends_leaves_its_task_for_the_next(tmp_path):
+def test_a_script_that_just_ends_leaves_its_task_for_the_next(shared, tmp_path):
     code = """
         resuming = sys.argv[1] == "second"
-        runtime = SyncRuntime([scripted(["done" if resuming else lambda _: forever()])], drain=0)
+        agent = scripted(["done" if resuming else lambda _: forever()])
+        runtime = SyncRuntime([agent], store=sys.argv[2], drain=0)
         task = runtime.submit("test", "go", key="k")
         if resuming:
             print(task.result().output, [it.kind for it in task.events()].count("task_suspended"))
     """
-    assert [output_of(tmp_path, code, turn) for turn in ("first", "second")] == ["", "done 1\n"]
+    said = [output_of(tmp_path, code, turn, str(shared)) for turn in ("first", "second")]
+    assert said == ["", "done 1\n"]
 
 
 async def test_a_journal_of_format_1_opens_whole(tmp_path):

@@ -28,13 +28,13 @@ async def test_turns_run_in_order_and_see_only_their_own_session(where):
     assert [it.output for it in apart] == ["x"] * 3
 
 
-async def test_a_session_goes_on_in_another_runtime_and_its_logs_grow_linearly(path):
+async def test_a_session_goes_on_in_another_runtime_and_its_logs_grow_linearly(shared):
     agent = scripted(lambda request: f"{len(request.messages):1000}")
-    async with Runtime([agent], store=path) as one, Runtime([agent], store=path) as other:
+    async with Runtime([agent], store=shared) as one, Runtime([agent], store=shared) as other:
         turns = [await each.submit(agent, "go", session="s") for each in [one, other] * 10]
         assert [int((await it.result()).output) for it in turns] == list(range(1, 40, 2))
     sizes = [
-        size for (size,) in sql(path, "SELECT sum(length(lines)) FROM events GROUP BY task_id")
+        size for (size,) in sql(shared, "SELECT sum(length(lines)) FROM events GROUP BY task_id")
     ]
     assert max(sizes) < 1.1 * min(sizes)
 

@@ -1,6 +1,5 @@
 import json
 import socket
-import sqlite3
 import subprocess
 import sys
 import threading
@@ -12,9 +11,11 @@ from contextvars import ContextVar
 import pytest
 
 from heeler import Context, JournalError, SyncRuntime, UnknownTask, tool
+from heeler.stores import is_postgres
 from heeler.testing import Call
 from tests.support.agents import echo, kinds, scripted
 from tests.support.hosts import ENV, output_of
+from tests.support.journals import sql
 from tests.support.waiting import PATIENCE, forever, until_blocking
 
 
@@ -26,16 +27,15 @@ def double(n: int):
 AGENT = scripted([lambda request: Call("double", {"n": echo(request)}), echo], [double])
 
 
-def stored(path):
-    with closing(sqlite3.connect(path)) as journal:
-        assert journal.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
-        return dict(journal.execute("SELECT id, status FROM tasks"))
+def stored(shared):
+    assert is_postgres(shared) or sql(shared, "PRAGMA integrity_check") == [("ok",)]
+    return dict(sql(shared, "SELECT id, status FROM tasks"))
 
 
-def test_it_does_what_the_async_runtime_does(tmp_path):
+def test_it_does_what_the_async_runtime_does(shared):
     threads = set(threading.enumerate())
     waiter = scripted([lambda _: forever()]).replace(name="waiter")
-    with SyncRuntime([AGENT, waiter], store=tmp_path / "journal.db") as runtime:
+    with SyncRuntime([AGENT, waiter], store=shared) as runtime:
         assert runtime.run(AGENT, "21").output == "42"
         assert runtime.call(double, {"n": 2}).value == 4
         task = runtime.submit(waiter, "go")
@@ -53,7 +53,7 @@ def test_it_does_what_the_async_runtime_does(tmp_path):
     until_blocking(lambda: set(threading.enumerate()) <= threads)
 
 
-def test_many_threads_share_one_runtime_and_each_keeps_its_context(tmp_path):
+def test_many_threads_share_one_runtime_and_each_keeps_its_context(shared):
     request_id = ContextVar("request_id")
 
     @tool(effect="read")
@@ -64,7 +64,7 @@ def test_many_threads_share_one_runtime_and_each_keeps_its_context(tmp_path):
         request_id.set(n)
         return runtime.run(AGENT, str(n)).output, runtime.call(whose).value
 
-    runtime = SyncRuntime([AGENT], store=tmp_path / "journal.db")  # starts on first use
+    runtime = SyncRuntime([AGENT], store=shared)  # starts on first use
     with closing(runtime), ThreadPoolExecutor(16) as threads:
         assert list(threads.map(view, range(200))) == [(str(2 * n), n) for n in range(200)]
 
@@ -84,7 +84,7 @@ def test_an_async_tool_that_calls_back_gets_an_error_and_no_deadlock():
         assert "would block the loop" in runtime.call(nested).error.message
 
 
-def test_a_fork_gets_its_own_runtime_and_both_keep_their_records(tmp_path):
+def test_a_fork_gets_its_own_runtime_and_both_keep_their_records(shared, tmp_path):
     code = """
         import warnings
         warnings.simplefilter("ignore", DeprecationWarning)  # about forking with threads
@@ -95,7 +95,7 @@ def test_a_fork_gets_its_own_runtime_and_both_keep_their_records(tmp_path):
             return os.getpid()
 
         agent = scripted([lambda r: Call("work", {"wait_for": echo(r)}), echo], [work])
-        runtime = SyncRuntime([agent], store="journal.db")
+        runtime = SyncRuntime([agent], store=sys.argv[1])
         spanning = runtime.submit(agent, "release")
         if os.fork() == 0:
             runtime.run(agent, ".").raise_for_status()
@@ -113,25 +113,25 @@ def test_a_fork_gets_its_own_runtime_and_both_keep_their_records(tmp_path):
         open("parent closed", "w").close()
         assert os.wait()[1] == 0
     """
-    assert output_of(tmp_path, code) == "1\n"
-    assert list(stored(tmp_path / "journal.db").values()) == ["completed"] * 4
+    assert output_of(tmp_path, code, str(shared)) == "1\n"
+    assert list(stored(shared).values()) == ["completed"] * 4
 
 
 @pytest.mark.skipif(
     (3, 12) <= sys.version_info < (3, 12, 3), reason="This Python starts no threads during exit."
 )
-def test_tasks_drain_at_exit_without_a_close(tmp_path):
+def test_tasks_drain_at_exit_without_a_close(shared, tmp_path):
     code = """
         async def model(_):
             await asyncio.sleep(0.2)
             return await asyncio.to_thread(str, "done")
 
         agent = scripted([lambda _: asyncio.to_thread(Call, "warm_up"), model])
-        task = SyncRuntime([agent], store="journal.db").submit(agent, "go")
+        task = SyncRuntime([agent], store=sys.argv[1]).submit(agent, "go")
         next(event for event in task.events() if event.kind == "call_ended")
     """
-    output_of(tmp_path, code)
-    assert list(stored(tmp_path / "journal.db").values()) == ["completed"]
+    output_of(tmp_path, code, str(shared))
+    assert list(stored(shared).values()) == ["completed"]
 
 
 FLASK_APP = """
@@ -141,7 +141,7 @@ from heeler import SyncRuntime
 from tests.runtime.test_sync import AGENT
 
 app = Flask(__name__)
-runtime = SyncRuntime([AGENT], store="journal.db")
+runtime = SyncRuntime([AGENT], store=os.environ["STORE"])
 runtime.run(AGENT, "0")  # so it is already running when the server forks
 
 @app.get("/<n>")
@@ -151,12 +151,12 @@ def view(n):
 """
 
 
-def test_flask_under_a_forking_threaded_server(tmp_path):
+def test_flask_under_a_forking_threaded_server(shared, tmp_path):
     (tmp_path / "web.py").write_text(FLASK_APP)
     with socket.create_server(("127.0.0.1", 0)) as listener:
         options = f"--preload --workers 2 --threads 4 --bind fd://{listener.fileno()} web:app"
         argv = [sys.executable, "-m", "gunicorn", *options.split()]
-        env = {**ENV, "HOME": str(tmp_path)}
+        env = {**ENV, "HOME": str(tmp_path), "STORE": str(shared)}
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
         def get(n):
@@ -171,7 +171,8 @@ def test_flask_under_a_forking_threaded_server(tmp_path):
             finally:
                 server.terminate()
     assert [output for _, output in answers] == [str(2 * n) for n in range(60)]
-    assert {stored(tmp_path / "journal.db")[task_id] for task_id, _ in answers} == {"completed"}
+    statuses = stored(shared)
+    assert {statuses[task_id] for task_id, _ in answers} == {"completed"}
 
 
 def test_windows_gets_a_clear_refusal(monkeypatch):

@@ -73,10 +73,10 @@ async def test_a_keyed_call_in_doubt_is_repeated_with_its_key_and_that_settles_i
     assert acts.keys[0] == acts.keys[1] != acts.keys[2]
 
 
-async def test_a_replayed_key_returns_the_stored_result_after_a_restart(path):
+async def test_a_replayed_key_returns_the_stored_result_after_a_restart(shared):
     acts = Acts("first", "second")
     for _ in range(2):
-        async with Runtime(store=path) as runtime:
+        async with Runtime(store=shared) as runtime:
             order = runtime.wrap(acts.tool("write"), key=lambda args: f"order {args['units']}")
             assert await order(units=1) == "first"
 

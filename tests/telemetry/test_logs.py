@@ -61,9 +61,9 @@ async def test_what_an_operator_must_see_is_logged_without_content(stderr):
     assert PRIVATE not in str(lines)
 
 
-async def test_debug_has_every_event_and_still_no_content(stderr, path):
+async def test_debug_has_every_event_and_still_no_content(stderr, shared):
     log_to_stderr("json", "debug")
-    async with observed(EventLog(), agent := talkative(), store=path) as runtime:
+    async with observed(EventLog(), agent := talkative(), store=shared) as runtime:
         stored = await events_of(await runtime.submit(agent, PRIVATE, user=PRIVATE, key=PRIVATE))
     lines = stderr()
     assert [json.loads(line)["event"] for line in lines] == kinds(stored)

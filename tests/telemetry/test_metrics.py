@@ -68,7 +68,7 @@ async def test_model_calls_their_retries_and_tokens_are_counted():
     assert scrape(metrics, "model_tokens_total") == tokens
 
 
-async def test_a_task_that_awaits_approval_is_counted_by_whichever_runtime_has_it(path):
+async def test_a_task_that_awaits_approval_is_counted_by_whichever_runtime_has_it(shared):
     agent, before, after = scripted([Call("pay"), "done"], [pay]), Metrics(), Metrics()
 
     def gauges(metrics):
@@ -76,12 +76,12 @@ async def test_a_task_that_awaits_approval_is_counted_by_whichever_runtime_has_i
             scrape(metrics, f"tasks_{it}").get("test") for it in ("running", "awaiting_approval")
         ]
 
-    async with observed(before, agent, store=path) as runtime:
+    async with observed(before, agent, store=shared) as runtime:
         task = await runtime.submit(agent, "go")
         await first(task, "approval_asked")
         await until(lambda: gauges(before) == [1, 1])
     assert gauges(before) == [0, 0]
-    async with observed(after, agent, store=path) as runtime:
+    async with observed(after, agent, store=shared) as runtime:
         await until(lambda: gauges(after) == [1, 1])
         await (task := await runtime.task(task.id)).approve()
         await task.result()

@@ -63,21 +63,21 @@ async def test_a_failing_observer_fails_no_task_and_no_other_observer(method, ca
     assert caplog.text.count("An observer failed") == 1
 
 
-async def test_a_submission_that_loses_the_race_for_its_key_is_never_seen(path):
+async def test_a_submission_that_loses_the_race_for_its_key_is_never_seen(shared):
     recorder, agent = Recorder(), scripted(["done"])
-    async with observed(recorder, agent, store=path) as runtime:
+    async with observed(recorder, agent, store=shared) as runtime:
         results = await asyncio.gather(*(runtime.run(agent, "go", key="k") for _ in range(5)))
     assert len(recorder.notes) > 1
     assert [notes.task_id for notes in recorder.notes if notes.seen] == [results[0].task_id]
     assert {notes.closed for notes in recorder.notes} == {1}
 
 
-async def test_a_resumed_task_keeps_its_trace_and_repeats_no_event(path):
+async def test_a_resumed_task_keeps_its_trace_and_repeats_no_event(shared):
     recorder, agent = Recorder(), scripted([Call("pay"), "done"], [pay])
-    async with observed(recorder, agent, store=path) as runtime:
+    async with observed(recorder, agent, store=shared) as runtime:
         task = await runtime.submit(agent, "go", trace=TRACE)
         await first(task, "approval_asked")
-    async with observed(recorder, agent, store=path) as runtime:
+    async with observed(recorder, agent, store=shared) as runtime:
         task = await runtime.task(task.id)
         await task.approve()
         stored = await events_of(task)

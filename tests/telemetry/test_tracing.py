@@ -104,14 +104,14 @@ async def test_child_agents_go_under_the_calls_that_started_them(spans, where):
     assert len({span.context.trace_id for span in spans.ended}) == 1
 
 
-async def test_a_suspension_closes_spans_and_a_restart_goes_on_in_the_same_trace(spans, path):
+async def test_a_suspension_closes_spans_and_a_restart_goes_on_in_the_same_trace(spans, shared):
     child = Agent("child", model=ScriptedModel(in_turn(lambda _: forever(), "done")))
     agent = scripted([Call("child", {"task": "go"}), "done"], [child.as_tool()])
-    async with observed(spans.tracing, agent, store=path) as runtime:
+    async with observed(spans.tracing, agent, store=shared) as runtime:
         task = await runtime.submit(agent, "go", trace=f"00-{'a' * 32}-{'b' * 16}-01")
         await until(lambda: spans.started == 5)  # the last is the child's chat
     assert len(spans.ended) == 5
-    async with observed(spans.tracing, agent, store=path) as runtime:
+    async with observed(spans.tracing, agent, store=shared) as runtime:
         assert (await (await runtime.task(task.id)).result()).status == "completed"
     before, after = spans.named("invoke_agent test")
     assert (before.attributes["heeler.interrupted"], after.attributes["heeler.resumed"]) == (1, 1)
