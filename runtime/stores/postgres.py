@@ -23,7 +23,7 @@ from heeler.actors.store import (
 from heeler.actors.text import clean
 from heeler.actors.words import Word, decode_word
 from heeler.stores.postgres_line import PATIENCE, Line, Server, bounded
-from heeler.stores.postgres_setup import prepare
+from heeler.stores.postgres_setup import check_url, prepare
 from heeler.stores.sqlite_schema import TROUBLED
 from heeler.stores.together import Together
 
@@ -33,12 +33,16 @@ _CLOCK = "extract(epoch FROM clock_timestamp())::float8"
 _PLAIN_NAME = re.compile(r"[\w.-]{1,30}", re.ASCII)
 
 _SUMMARY = 'SELECT id, agent, "user", prompt, status, submitted_at, ended_at, needs FROM tasks'
+# An array may hold 1 GB.
 _READ = """
 SELECT array(
-    SELECT lines FROM events
-    WHERE task_id = asked.id AND last_seq > after AND first_seq >= coalesce(
-        (SELECT max(first_seq) FROM events WHERE task_id = asked.id AND first_seq <= after), 0
-    ) ORDER BY first_seq LIMIT 64
+    SELECT lines FROM (
+        SELECT first_seq, lines,
+            sum(length(lines)) OVER (ORDER BY first_seq ROWS UNBOUNDED PRECEDING) AS so_far
+        FROM events WHERE task_id = asked.id AND last_seq > after AND first_seq >= coalesce(
+            (SELECT max(first_seq) FROM events WHERE task_id = asked.id AND first_seq <= after), 0
+        ) ORDER BY first_seq LIMIT 64
+    ) AS next WHERE so_far - length(lines) < 16 * 2^20 ORDER BY first_seq
 ) FROM unnest(%b::text[], %b::bigint[]) WITH ORDINALITY AS asked (id, after, place) ORDER BY place
 """
 _MOVED = """
@@ -102,6 +106,7 @@ class PostgresStore:
 
     @classmethod
     async def open(cls, url: str, *, create: bool) -> Self:
+        check_url(url)
         store = cls(server := Server(url))
         try:
             await prepare(store._chores, server, create)
@@ -135,8 +140,10 @@ class PostgresStore:
         tests, values = ["id < %s"], [clean(only.get("before") or "~")]
         for column, wanted in {"status": status, "needs": needs}.items():
             if wanted is not None:
-                tests.append(f"{column} = %s")
-                values.append(wanted)
+                # Without statistics the planner takes any `=` to be rare, and sorts every task.
+                usual = wanted in ("completed", "nothing")
+                tests.append(f"CASE {column} WHEN %s THEN true END" if usual else f"{column} = %s")
+                values.append(clean(wanted))
         if only.get("unsettled") or status in UNFINISHED or needs not in (None, "nothing"):
             tests.append("needs != 'nothing'")
         elif status not in (None, "completed"):

@@ -2,6 +2,7 @@
 -- schema "heeler" with an installation of Procrastinate, whose jobs say who runs which task.
 --
 -- Each function is called as one statement. So a client that freezes holds no lock.
+-- Against deadlocks, locks are taken in one order: a line, an owner, turns, tasks by id, jobs.
 
 CREATE TABLE format (version integer NOT NULL, procrastinate text NOT NULL);
 
@@ -73,9 +74,20 @@ CREATE TYPE entry AS (
     queue text, key text, session text, root text
 );
 
--- Whoever numbers something under this commits before the next one does.
-CREATE FUNCTION take_turn(name text) RETURNS void LANGUAGE sql AS $$
-    SELECT pg_advisory_xact_lock(1214604652, hashtext(name))
+-- Whoever numbers something under one of these names commits before the next one does. Names share
+-- 2,048 locks, because the server has room for only some thousands.
+CREATE FUNCTION take_turns(names text[]) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM pg_advisory_xact_lock(1214604652, turn) FROM (
+        SELECT DISTINCT hashtext(name) & 2047 AS turn FROM unnest(names) AS name
+        WHERE name IS NOT NULL ORDER BY turn
+    ) AS turns;
+END
+$$;
+
+-- A statement whose connection was lost may still be running when it is sent again.
+CREATE FUNCTION wait_for_earlier(line text) RETURNS void LANGUAGE sql AS $$
+    SELECT pg_advisory_xact_lock(hashtextextended(line, 1214604652))
 $$;
 
 CREATE FUNCTION requeue(job bigint, delay interval) RETURNS void LANGUAGE sql AS $$
@@ -115,13 +127,9 @@ DECLARE
     new_job bigint;
 BEGIN
     IF e.key IS NOT NULL THEN
-        PERFORM take_turn(e.key);
         IF EXISTS (SELECT FROM tasks WHERE key = e.key) THEN
             RETURN false;
         END IF;
-    END IF;
-    IF e.session IS NOT NULL THEN
-        PERFORM take_turn(e.session);
     END IF;
     IF e.needs = 'owner' AND worker IS NULL THEN  -- its submitter has lost its lease
         e.needs := 'adoption';
@@ -166,8 +174,10 @@ BEGIN
     ELSE
         IF e.first_seq <= t.last_seq THEN  -- it is sent again, as its answer was lost
             SELECT lines INTO stored FROM events WHERE task_id = t.id AND first_seq = e.first_seq;
-            IF e.version != t.version OR substr(stored, 1, length(new_lines))
-                IS DISTINCT FROM substr(new_lines, 1, length(stored))
+            IF stored = new_lines AND e.needs != 'owner' THEN  -- its writer let go with it
+                RETURN true;
+            ELSIF stored IS NULL OR e.version != t.version
+                OR substr(stored, 1, length(new_lines)) != substr(new_lines, 1, length(stored))
             THEN
                 RETURN false;
             ELSIF e.last_seq <= t.last_seq THEN
@@ -180,6 +190,7 @@ BEGIN
             RETURN false;
         END IF;
         IF claims OR (e.needs != t.needs AND e.needs != 'owner') THEN
+            e.queue := t.queue;
             t.job := settle_job(t.job, e, worker);
             t.needs := e.needs;
             t.owner := CASE WHEN e.needs = 'owner' THEN e.claimant END;
@@ -203,18 +214,23 @@ CREATE FUNCTION append(writer text, entries json, all_lines bytea[]) RETURNS SET
 LANGUAGE plpgsql AS $$
 DECLARE
     its_worker bigint;
-    each_one record;
+    given entry[] := array(SELECT it FROM json_populate_recordset(NULL::entry, entries) AS it);
+    place integer := 0;
+    lines bytea;
 BEGIN
+    PERFORM wait_for_earlier('append ' || writer);
     -- So the writer is dismissed either before all of these or after them.
     SELECT worker INTO its_worker FROM owners WHERE id = writer FOR KEY SHARE;
-    FOR each_one IN
-        SELECT json_populate_record(NULL::entry, fields) AS e, lines, place
-        FROM ROWS FROM (json_array_elements(entries), unnest(all_lines))
-        WITH ORDINALITY AS given (fields, lines, place)
-    LOOP
-        IF NOT store_entry(each_one.e, each_one.lines, its_worker) THEN
-            RETURN NEXT each_one.place - 1;
+    PERFORM take_turns(array(
+        SELECT unnest(ARRAY[key, session]) FROM unnest(given) WHERE first_seq = 1
+    ));
+    PERFORM FROM tasks WHERE id = ANY(array(SELECT task_id FROM unnest(given)))
+    ORDER BY id FOR UPDATE;
+    FOREACH lines IN ARRAY all_lines LOOP
+        IF NOT store_entry(given[place + 1], lines, its_worker) THEN
+            RETURN NEXT place;
         END IF;
+        place := place + 1;
     END LOOP;
 END
 $$;
@@ -239,14 +255,17 @@ $$;
 CREATE FUNCTION dismiss(owner_id text, only_if_stalled boolean) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     o owners;
+    held text[];
 BEGIN
     SELECT * INTO o FROM owners WHERE id = owner_id FOR UPDATE;
     PERFORM FROM procrastinate_workers
     WHERE id = o.worker AND (NOT only_if_stalled OR last_heartbeat + o.lease <= now());
     IF FOUND THEN
+        held := array(SELECT args ->> 'task_id' FROM procrastinate_jobs WHERE worker_id = o.worker);
+        PERFORM FROM tasks WHERE id = ANY(held) ORDER BY id FOR UPDATE;
         -- The version rises now, so that it can write nothing even before another takes over.
         UPDATE tasks SET needs = 'adoption', owner = NULL, version = version + 1
-        WHERE needs != 'nothing' AND owner = o.id;
+        WHERE id = ANY(held) AND owner = o.id;
         PERFORM requeue(id, NULL) FROM procrastinate_jobs
         WHERE worker_id = o.worker AND status = 'doing';
         DELETE FROM owners WHERE id = o.id;
@@ -265,7 +284,8 @@ BEGIN
     SELECT job INTO its_job FROM tasks WHERE id = its_id FOR UPDATE;
     UPDATE tasks SET needs = 'adoption', owner = NULL, version = version + 1
     WHERE id = its_id AND owner = owner_id;
-    PERFORM requeue(id, '1 s') FROM procrastinate_jobs WHERE id = its_job AND worker_id = its_worker;
+    PERFORM requeue(id, '1 s') FROM procrastinate_jobs
+    WHERE id = its_job AND worker_id = its_worker AND status = 'doing';
 END
 $$;
 
@@ -277,6 +297,7 @@ DECLARE
     its_worker bigint;
     fetched text;
 BEGIN
+    PERFORM wait_for_earlier('fetch ' || owner_id);
     SELECT worker INTO its_worker FROM owners WHERE id = owner_id FOR KEY SHARE;
     IF again THEN
         RETURN QUERY SELECT tasks.id::text COLLATE "default" FROM procrastinate_jobs AS jobs
@@ -304,7 +325,8 @@ $$;
 CREATE FUNCTION take_lock(its_name text, owner_id text, its_task text) RETURNS bigint
 LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM take_turn(its_name);
+    PERFORM FROM owners WHERE id = owner_id FOR KEY SHARE;
+    PERFORM take_turns(ARRAY[its_name]);
     INSERT INTO locks (name, owner, task_id) SELECT its_name, id, its_task FROM owners
     WHERE id = owner_id AND NOT EXISTS (SELECT FROM locks WHERE name = its_name) FOR KEY SHARE;
     RETURN (SELECT token FROM locks WHERE name = its_name AND owner = owner_id);

@@ -1,5 +1,6 @@
 """Makes sure that a database holds a journal that this Heeler can read, or puts one there."""
 
+import re
 from importlib.metadata import version
 from importlib.resources import files
 
@@ -7,6 +8,7 @@ from heeler.actors.errors import JournalError
 from heeler.stores.postgres_line import Line, Server
 from heeler.stores.sqlite_schema import FORMAT
 
+_STRAY_AT = re.compile(r"\w+://(?:[^@/]*@)?+[^?]*@")
 _IDENTIFY = """
 SELECT current_setting('server_encoding'), array(
     SELECT relname::text FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
@@ -26,6 +28,15 @@ DO $install$ BEGIN
     END IF;
 END $install$
 """
+
+
+def check_url(url: str) -> None:
+    """libpq would take part of such a password for the host or database, which errors name."""
+    if _STRAY_AT.match(url):
+        raise JournalError(
+            'store is not a valid PostgreSQL URL. In a name or password, write "@" as %40 and '
+            '"/" as %2F.'
+        )
 
 
 async def prepare(line: Line, server: Server, create: bool) -> None:

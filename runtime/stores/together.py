@@ -5,7 +5,6 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Generic, TypeVar
 
-from heeler.actors.errors import JournalError
 from heeler.supervisors.timing import resolve
 
 Question = TypeVar("Question")
@@ -36,7 +35,7 @@ class Together(Generic[Question, Answer]):
             some = [self._waiting.popleft() for _ in range(min(len(self._waiting), _AT_ONCE))]
             try:
                 answers = await self._ask_all([question for question, _ in some])
-            except JournalError as error:
+            except Exception as error:
                 for _, answer in some:
                     if not answer.done():
                         answer.set_exception(error)
