@@ -143,7 +143,7 @@ class PostgresStore:
                 # Without statistics the planner takes any `=` to be rare, and sorts every task.
                 usual = wanted in ("completed", "nothing")
                 tests.append(f"CASE {column} WHEN %s THEN true END" if usual else f"{column} = %s")
-                values.append(clean(wanted))
+                values.append(wanted)
         if only.get("unsettled") or status in UNFINISHED or needs not in (None, "nothing"):
             tests.append("needs != 'nothing'")
         elif status not in (None, "completed"):

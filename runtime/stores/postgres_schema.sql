@@ -2,7 +2,7 @@
 -- schema "heeler" with an installation of Procrastinate, whose jobs say who runs which task.
 --
 -- Each function is called as one statement. So a client that freezes holds no lock.
--- Against deadlocks, locks are taken in one order: a line, an owner, turns, tasks by id, jobs.
+-- Against deadlocks, locks are taken in one order: an owner, turns, tasks by id, jobs.
 
 CREATE TABLE format (version integer NOT NULL, procrastinate text NOT NULL);
 
@@ -83,11 +83,6 @@ BEGIN
         WHERE name IS NOT NULL ORDER BY turn
     ) AS turns;
 END
-$$;
-
--- A statement whose connection was lost may still be running when it is sent again.
-CREATE FUNCTION wait_for_earlier(line text) RETURNS void LANGUAGE sql AS $$
-    SELECT pg_advisory_xact_lock(hashtextextended(line, 1214604652))
 $$;
 
 CREATE FUNCTION requeue(job bigint, delay interval) RETURNS void LANGUAGE sql AS $$
@@ -218,7 +213,6 @@ DECLARE
     place integer := 0;
     lines bytea;
 BEGIN
-    PERFORM wait_for_earlier('append ' || writer);
     -- So the writer is dismissed either before all of these or after them.
     SELECT worker INTO its_worker FROM owners WHERE id = writer FOR KEY SHARE;
     PERFORM take_turns(array(
@@ -297,7 +291,6 @@ DECLARE
     its_worker bigint;
     fetched text;
 BEGIN
-    PERFORM wait_for_earlier('fetch ' || owner_id);
     SELECT worker INTO its_worker FROM owners WHERE id = owner_id FOR KEY SHARE;
     IF again THEN
         RETURN QUERY SELECT tasks.id::text COLLATE "default" FROM procrastinate_jobs AS jobs
