@@ -29,6 +29,7 @@ from heeler.stores.together import Together
 
 _BYTES_AT_ONCE = 128 * 2**20
 _ROWS_AT_ONCE = 200
+_FOR_LAST_READS = 2.0
 _CLOCK = "extract(epoch FROM clock_timestamp())::float8"
 _PLAIN_NAME = re.compile(r"[\w.-]{1,30}", re.ASCII)
 
@@ -255,7 +256,13 @@ class PostgresStore:
         return nullcontext()
 
     async def aclose(self) -> None:
-        for line in (self._heartbeats, self._commits, self._chores, self._reads):
+        # Whoever waits for a task is reading now, to learn that it has been suspended.
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_FOR_LAST_READS):
+                while self._logs.busy or self._summaries.busy:
+                    await self._logs.finish()
+                    await self._summaries.finish()
+        for line in (self._reads, self._heartbeats, self._commits, self._chores):
             await line.close()
         await self._logs.finish()
         await self._summaries.finish()

@@ -22,9 +22,13 @@ class Together(Generic[Question, Answer]):
     async def ask(self, question: Question) -> Answer:
         answer: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
         self._waiting.append((question, answer))
-        if self._asking is None or self._asking.done():
+        if not self.busy:
             self._asking = asyncio.Task(self._serve())
         return await answer
+
+    @property
+    def busy(self) -> bool:
+        return self._asking is not None and not self._asking.done()
 
     async def finish(self) -> None:
         if self._asking is not None:

@@ -332,6 +332,16 @@ async def test_reads_share_their_trips_and_any_failure_reaches_every_reader():
     assert (trips, [*map(type, failed)]) == ([200, 100, 2], [ZeroDivisionError] * 2)
 
 
+async def test_a_read_that_is_under_way_when_the_store_closes_gets_its_answer(audited, monkeypatch):
+    monkeypatch.setattr("heeler.stores.postgres._FOR_LAST_READS", PATIENCE)
+    store = await open_store(audited)
+    reading = asyncio.create_task(store.summary("1"))
+    for _ in range(3):  # until it has begun to connect
+        await asyncio.sleep(0)
+    await store.aclose()
+    assert await reading is None
+
+
 async def test_very_long_names_are_stored_and_told_apart(shared):
     noise = "".join(chr(0x20000 + number * 7919 % 40_000) for number in range(20_000))
     name = noise[:999]

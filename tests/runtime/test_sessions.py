@@ -43,6 +43,7 @@ async def test_a_turn_that_is_cancelled_while_it_waits_lets_no_later_one_overtak
     agent = scripted(in_turn(lambda _: forever(), prompts))
     async with Runtime([agent], store=where) as runtime:
         a, b, c = [await runtime.submit(agent, it, session="s") for it in "abc"]
+        await first(a, "model_started")
         await b.cancel()
         ended = (await a.cancel()).stop.at
         assert (await first(c, "model_started")).at >= ended
