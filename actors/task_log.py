@@ -200,7 +200,9 @@ class TaskLog:
         if self._claiming:
             # The submitter hears that the task was refused, so it must never appear later.
             self.refusal = error
-            self._journal.doubted[self.task_id] = not self.stored
+            # Unless it is superseded: then its submitter follows it to the new owner.
+            withdrawn = not self.stored and not isinstance(error, Superseded)
+            self._journal.doubted[self.task_id] = withdrawn
         waiters, self._waiters = self._waiters, []
         for _, done in waiters:
             if not done.done():

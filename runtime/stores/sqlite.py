@@ -14,6 +14,7 @@ from heeler.actors.store import (
     Selection,
     TaskSummary,
 )
+from heeler.actors.text import clean
 from heeler.actors.words import Word, decode_word
 from heeler.stores.sqlite_file import SQLiteFile
 from heeler.stores.sqlite_schema import ENTRY_COLUMNS, TROUBLED
@@ -92,7 +93,7 @@ class SQLiteStore(SQLiteFile):
         return await self._column(_READ, *(task_id, after) * 2)
 
     async def summary(self, task_id: str) -> TaskSummary | None:
-        rows = await self._select(f"{_OF_ALL} WHERE id = ?", task_id)
+        rows = await self._select(f"{_OF_ALL} WHERE id = ?", clean(task_id))
         return TaskSummary(*rows[0]) if rows else None
 
     async def summaries(self, limit: int, **only: Unpack[Selection]) -> list[TaskSummary]:
@@ -101,7 +102,7 @@ class SQLiteStore(SQLiteFile):
             source, place = "unsettled CROSS JOIN tasks ON id = task_id", "task_id"
         else:
             source, place = "tasks LEFT JOIN unsettled ON task_id = id", "id"
-        tests, values = [f"{place} < ?"], [only.get("before") or "~"]
+        tests, values = [f"{place} < ?"], [clean(only.get("before") or "~")]
         for column, wanted in {"status": status, "coalesce(needs, 'nothing')": needs}.items():
             if wanted is not None:
                 tests.append(f"{column} = ?")

@@ -115,16 +115,16 @@ async def test_children_that_only_read_run_side_by_side():
     assert now() - began == pytest.approx(5)
 
 
-async def test_a_resumed_parent_joins_the_same_child(path):
+async def test_a_resumed_parent_joins_the_same_child(shared):
     order, look = Acts(), Acts(HANG)
     tools = [order.tool("write"), look.tool("read", "look", timeout=60)]
     agent = scripted([DELEGATE, echo], [buyer([Call("order"), Call("look"), "bought"], tools)])
-    async with Runtime([agent], store=path, drain=0) as runtime:
+    async with Runtime([agent], store=shared, drain=0) as runtime:
         task = await runtime.submit(agent, "go")
         await until(lambda: len(look))
-    async with Runtime([agent], store=path) as runtime:
+    async with Runtime([agent], store=shared) as runtime:
         result = await (await runtime.task(task.id)).result()
-    assert (result.output, len(order), sql(path, "SELECT count(*) FROM tasks")) == (
+    assert (result.output, len(order), sql(shared, "SELECT count(*) FROM tasks")) == (
         "bought",
         1,
         [(2,)],

@@ -201,6 +201,17 @@ async def test_a_submission_whose_answer_is_lost_stands_though_a_worker_has_begu
         )
 
 
+async def test_a_submission_whose_answer_is_lost_stands_though_its_lease_has_ended(audited):
+    async def dismiss():
+        sql(audited, "SELECT dismiss(id, false) FROM owners")
+
+    async with (
+        losing_an_answer(audited, b"task_submitted", dismiss) as url,
+        Runtime([AGENT], store=url) as runtime,
+    ):
+        assert (await (await runtime.submit(AGENT, "go")).result()).status == "completed"
+
+
 @pytest.mark.parametrize("needs", ["owner", "nothing"])
 async def test_of_claims_or_resolves_that_race_one_wins(shared, join, needs):
     stores, ids = await join(shared, "abc"), [str(number) for number in range(30)]
@@ -364,7 +375,7 @@ async def test_very_long_names_are_stored_and_told_apart(shared):
 
 
 @pytest.mark.parametrize(
-    "odd", ["\0 \ufffd", "' %s \\ {\"} NULL é" + "x" * 10_000], ids=["nul", "quotes"]
+    "odd", ["\0 \udc80", "' %s \\ {\"} NULL é" + "x" * 10_000], ids=["nul", "quotes"]
 )
 async def test_odd_text_is_stored_as_text_and_an_odd_id_is_unknown(shared, odd):
     agent = scripted([Call("order"), echo], [Acts(odd).tool("write")])
