@@ -139,7 +139,14 @@ class Dispatcher:
             in_a_row = streak.faults + 1 if streak else 1
             call.spent, pause = in_a_row > tool.retries, pause_after(in_a_row, failure.retry_after)
         abandoned = bool(verdict.leftovers)
-        how = call.outcome, counts_as, pause, abandoned, failure.stage, verdict.ran_ms
+        how = (
+            call.outcome,
+            counts_as,
+            pause,
+            abandoned,
+            failure.stage,
+            milliseconds(verdict.seconds),
+        )
         job.record(TryFailed(call.id, failure.code, *how))
         if verdict.value and call.outcome == "done" and tool.effect != "read" and not call.serves:
             job.record(EffectSettled(call.key, "done", "tool", verdict.value.decode()))

@@ -3,7 +3,7 @@
 import logging
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from heeler.actors.events import Event, TaskSubmitted, decode_events
 
@@ -71,13 +71,15 @@ class Audience:
             except Exception:
                 self._complain()
 
-    def add(self, event: Event, line: bytes) -> None:
-        """`line` is the event as it will be stored. If that hides a secret, it is what is shown."""
+    def add(self, encode: Callable[[Event], bytes], event: Event) -> bytes:
+        """Returns the event as it will be stored. If that hides a secret, it is what is shown."""
+        line = encode(event)
         try:
             # On bytes, `find` takes half the time of `in`.
             self.unseen.append(event if line.find(_HIDDEN) < 0 else decode_events(line)[0])
         except ValueError:
             self._complain()
+        return line
 
     def show_up_to(self, seq: int) -> None:
         unseen = self.unseen

@@ -3,7 +3,7 @@
 import asyncio
 from math import inf
 
-from heeler.actors.budget import NO_CALL, Pace
+from heeler.actors.budget import NO_CALL, Pace, milliseconds
 from heeler.actors.call import CALL_CANCELLED, Call
 from heeler.actors.command import Command
 from heeler.actors.dispatch import Dispatcher
@@ -224,7 +224,11 @@ class Retrier:
             return None
         record = call.record(verdict, job.clock())
         shown = record.error.message if record.error else verdict.value and verdict.value.text
-        job.record(CallEnded(record, clip(shown or "", 1_000), "", call.serves, verdict.ran_ms))
+        job.record(
+            CallEnded(
+                record, clip(shown or "", 1_000), "", call.serves, milliseconds(verdict.seconds)
+            )
+        )
         if call.serves is not None and call.key != call.serves and call.outcome == "done":
             job.record(EffectSettled(call.serves, "undone", "undo"))
             job.log.hurry()

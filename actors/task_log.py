@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Self
 
 from msgspec.structs import force_setattr
@@ -87,6 +88,8 @@ class TaskLog:
             journal.encode,
             journal.instant is None,
         )
+        if self.audience is not None:  # which makes a store in memory write unasked too
+            self._encode, self._lingers = partial(self.audience.add, journal.encode), True
 
     @classmethod
     def continuing(cls, journal: "Journal", task_id: str, stored: Sequence[Event]) -> Self:
@@ -111,11 +114,9 @@ class TaskLog:
         except BaseException:
             self.seq -= 1
             raise
-        if self.audience is not None:
-            self.audience.add(event, self._lines[-1])
         if self._listeners:
             self._journal.store_now(self)
-        elif (self._lingers or self.audience) and len(self._lines) == 1:
+        elif self._lingers and len(self._lines) == 1:
             self._journal.store_soon(self)
 
     def restate(self, status: str) -> None:

@@ -4,7 +4,7 @@ import asyncio
 from itertools import groupby
 
 from heeler.actors import wording
-from heeler.actors.budget import Pace
+from heeler.actors.budget import Pace, milliseconds
 from heeler.actors.call import CALL_CANCELLED, Call
 from heeler.actors.events import CallEnded
 from heeler.actors.job import Job
@@ -247,7 +247,7 @@ class ToolCalls:
             if reading and not value.lost:
                 digest = call.digest
                 shown = self._note_read(call, own, value, record.value, shown)
-        job.record(CallEnded(record, shown, digest, None, verdict.ran_ms))
+        job.record(CallEnded(record, shown, digest, None, milliseconds(verdict.seconds)))
         del self._open[call.number]
         if own is not None and own.tool.guarded:
             job.follow_pause()  # it may have ended while it waited for a person

@@ -48,10 +48,6 @@ class Verdict(msgspec.Struct, frozen=True):
     note: str = ""
     """What the model should know besides the value."""
 
-    @property
-    def ran_ms(self) -> float:
-        return int(self.seconds * 1e6) / 1000
-
     def with_note(self, note: str) -> "Verdict":
         failure = self.failure
         if failure is not None:
