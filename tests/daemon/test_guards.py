@@ -125,9 +125,9 @@ async def test_a_large_body_is_refused_whether_or_not_it_says_so():
         assert (await api.submit("x" * 900)).status_code == 202
 
 
-async def test_a_full_queue_sheds_new_tasks_but_still_finds_a_key_and_takes_a_cancel(where):
+async def test_a_full_queue_sheds_new_tasks_but_still_finds_a_key_and_takes_a_cancel(path):
     key = {"idempotency-key": "k"}
-    async with daemon_of([lambda _: forever()], store=where) as (api, runtime):
+    async with daemon_of([lambda _: forever()], store=path) as (api, runtime):
         runtime.set_limits(max_tasks=2)
         first, _ = await api.started(headers=key), await api.started()
         for headers in (None, {"idempotency-key": "another"}):
@@ -137,6 +137,16 @@ async def test_a_full_queue_sheds_new_tasks_but_still_finds_a_key_and_takes_a_ca
         await api.post(f"{first}/cancel")
         await api.started()
         assert len(await runtime.tasks()) == 3
+
+
+async def test_a_cluster_sheds_once_its_queue_is_full_too(database):
+    async with daemon_of([lambda _: forever()], store=database) as (api, runtime):
+        runtime.set_limits(max_tasks=2)
+        replies = [await api.submit() for _ in range(5)]
+        assert [reply.json().get("needs") for reply in replies[:4]] == ["owner"] * 2 + [
+            "adoption"
+        ] * 2
+        assert (refusal(replies[4])[0], replies[4].headers["retry-after"]) == (429, "1")
 
 
 async def test_open_streams_are_limited_and_give_their_places_back():
