@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Callable
 from weakref import WeakValueDictionary
 
+import msgspec
+
 from heeler.actors.caps import Caps
 from heeler.actors.errors import Superseded
 from heeler.actors.events import TaskSubmitted
@@ -99,11 +101,12 @@ class Admission:
         return Task(job.id, self._roster, job)
 
     async def _enqueue(self, submitted: TaskSubmitted, *, needs_caller: bool) -> Task:
+        submitted = msgspec.structs.replace(submitted, queued=True)
         task_id, sure = await self._queue.add(submitted, needs_caller=needs_caller)
         holder = None if sure or submitted.key is None else await self._earlier(submitted)
         if holder is not None and holder.id != task_id:
             return holder
-        return Task(task_id, self._roster, queued=True)
+        return Task(task_id, self._roster, queued=submitted)
 
     async def _follow(self, job: Job) -> Task:
         """A job that left without a result has moved, or has lost the race for its key."""

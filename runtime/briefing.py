@@ -46,8 +46,9 @@ def known_secrets(
 ) -> Secrets | None:
     holders = (holder for agent in agents for holder in (*agent.models, *agent.tools))
     keys = [key for holder in holders for key in getattr(holder, "secrets", ())]
-    if login := re.match(r"postgres\w*://[^:/@]*:([^@/]+)@", os.fspath(store)):
-        keys.append(unquote(login[1]))
+    if login := re.match(r"postgres\w*://([^:/@]*:([^@/]+)@)", os.fspath(store)):
+        keys.append(unquote(login[2]))
+        given = [*given, login[1]]  # however short it is, the URL must not give it away
     found = [*given, *(key for key in keys if len(key) >= SHORTEST_KEY)]
     return Secrets(found) if found else None
 

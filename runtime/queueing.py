@@ -4,8 +4,6 @@ import asyncio
 from collections.abc import Callable
 from math import inf
 
-import msgspec
-
 from heeler.actors.errors import Superseded
 from heeler.actors.events import TaskSubmitted
 from heeler.actors.job import new_task_id
@@ -30,11 +28,10 @@ class Queue:
         self._counted_at = -inf
         self._counting = asyncio.Lock()
 
-    async def add(self, submitted: TaskSubmitted, *, needs_caller: bool) -> tuple[str, bool]:
+    async def add(self, queued: TaskSubmitted, *, needs_caller: bool) -> tuple[str, bool]:
         """Its id, and whether that is sure to be stored: it may have lost the race for its key."""
         await self._take_place()
         journal = self._roster.journal
-        queued = msgspec.structs.replace(submitted, queued=True)
         log = TaskLog(journal, new_task_id(), queued)
         log.needs = "adoption"
         log.add(queued)

@@ -3,10 +3,9 @@
 import asyncio
 import sys
 from collections.abc import AsyncIterator
-from contextlib import suppress
 
 from heeler.actors.errors import JournalError, Suspended, UnknownTask
-from heeler.actors.events import ApprovalAsked, Event
+from heeler.actors.events import ApprovalAsked, Event, TaskSubmitted
 from heeler.actors.hearing import hear
 from heeler.actors.job import Job
 from heeler.actors.records import CallRecord, Result
@@ -28,14 +27,20 @@ class Task:
     """
 
     def __init__(
-        self, task_id: str, roster: Roster, job: Job | None = None, *, queued: bool = False
+        self,
+        task_id: str,
+        roster: Roster,
+        job: Job | None = None,
+        *,
+        queued: TaskSubmitted | None = None,
     ) -> None:
         self.id = task_id
         self._roster = roster
         self._store = roster.journal.store
         self._job = job or roster.jobs.get(task_id)
         self._ran_here = self._job is not None
-        self._is_new = queued or job is not None
+        self._queued = queued
+        self._is_new = queued is not None or job is not None
 
     def __repr__(self) -> str:
         return f"<Task {self.id}>"
@@ -172,9 +177,14 @@ class Task:
         if job := self._local_job():
             job.interrupt(CALLER_LEFT)
             await self._roster.unless_tree_ends(job.wait())
-        else:
-            with suppress(Suspended, JournalError):
-                await self.cancel()
+            if job.result is not None or not job.released:
+                return
+        try:
+            await self.cancel()
+        except (Suspended, UnknownTask):
+            pass
+        except JournalError:
+            self._roster.journal.doubted[self.id] = True  # it is cancelled once the store is back
 
     def _local_job(self) -> Job | None:
         job = self._job

@@ -151,7 +151,8 @@ class Api:
                 self._desk.see_out(task), request.receive
             )
         place = f"{request.scope.get('root_path', '')}/v1/tasks/{task.id}"
-        return _json(await self._desk.view(task), 200 if ended else 202, location=place)
+        view = await self._desk.view(task)
+        return _json(view, 200 if ended and view.stop else 202, location=place)
 
     async def _events(self, request: Request) -> ASGIApp:
         arguments = await self._arguments(ROUTES["events"], request)

@@ -80,17 +80,22 @@ class Desk:
             raise
 
     async def see_out(self, task: Task) -> bool:
-        """False if the runtime is left first. Cancelling this cancels a task that is new."""
+        """False if the runtime or its store goes first. Cancelling this cancels a new task."""
         try:
             await see_out(task)
-        except Suspended:
+        except (Suspended, JournalError):
             return False
         return True
 
     async def view(self, task: Task) -> TaskView:
         """Of one that has just been submitted, mostly with no need to read the store."""
         if (job := task._job) is None or (job.released and job.result is None):
-            return await self.task(task.id)
+            try:
+                return await self.task(task.id)
+            except JournalError:  # which must not pass for a refusal, if the task is stored
+                if (known := job.state.submitted if job else task._queued) is None:
+                    raise
+                return TaskView.of(task.id, TaskState(known), "adoption", None)
         return self._view(job.id, job.state, job.log.needs if job.result else "owner", job.result)
 
     async def tasks(self, form: forms.Listing) -> TaskPage:

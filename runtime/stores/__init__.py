@@ -1,6 +1,7 @@
 """Where the journal is kept."""
 
 import os
+import re
 from importlib.util import find_spec
 
 from heeler.actors.errors import JournalError
@@ -26,7 +27,7 @@ async def open_store(where: str | os.PathLike[str], *, create: bool = True) -> S
         from heeler.stores.postgres import PostgresStore
 
         return await PostgresStore.open(where, create=create)
-    if not where or "://" in where:
+    if not where or re.search(r"://|(^|\s)(host|dbname|password) ?=", where):
         # Not the text itself, which may hold a password.
         raise JournalError('store must be the path of a file, a postgresql:// URL or ":memory:".')
     from heeler.stores.sqlite import SQLiteStore

@@ -49,7 +49,7 @@ async def prepare(line: Line, server: Server, create: bool) -> None:
         raise JournalError(f"{server} has the encoding {encoding}, and a journal needs UTF8.")
     if not tables:
         await line.run(_installation())
-    [(found,)] = await line.run("SELECT version FROM format")
+    [(found,)] = await line.run("SELECT version FROM heeler.format")
     if found > FORMAT:
         raise JournalError(
             f"{server} is in journal format {found}, and this Heeler reads formats up to "

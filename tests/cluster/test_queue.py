@@ -5,12 +5,14 @@ import dataclasses
 
 import pytest
 
-from heeler import Agent, KeyConflict, Limits, MCPServer, Overloaded, Runtime, tool
+from heeler import Agent, JournalError, KeyConflict, Limits, MCPServer, Overloaded, Runtime, tool
 from heeler.actors.stops import LEASE_LOST
 from heeler.models import OpenAIChat
 from heeler.testing import Call, ScriptedModel
 from tests.support.agents import echo, events_of, kinds, scripted
+from tests.support.daemon import serving_api
 from tests.support.journals import findings, sql
+from tests.support.proxy import proxy_to
 from tests.support.shop import HANG, Acts
 from tests.support.waiting import first, forever, until
 
@@ -221,3 +223,32 @@ async def test_the_caller_of_run_takes_its_task_with_it_after_that_has_moved(sha
             running.cancel()
             await asyncio.wait([running])
             assert (gates[1].inside, (await first_owner.tasks())[0].status) == (0, "cancelled")
+
+
+async def test_an_outage_neither_hides_an_accepted_task_nor_loses_a_hang_up(database):
+    agent = scripted([echo])
+    async with (
+        proxy_to(database) as proxy,
+        runtime_of(proxy.url, agent, slots=0, lease=600) as front,
+        serving_api(front) as api,
+    ):
+        staying = asyncio.create_task(api.submit("stays", wait=True))
+        leaving = asyncio.create_task(front.run(agent, "leaves"))
+        await until(lambda: len(front._roster._lookout._waiters) == 2)
+        front._roster.journal.store._server.patience = 0  # as after 30 s
+        proxy.cut()
+        leaving.cancel()
+        reply, _ = await staying, await asyncio.wait([leaving])
+        proxy.mend()
+        await api.ready()
+        stays, leaves = sorted(await front.tasks(), key=lambda it: it.prompt, reverse=True)
+        assert (await (await front.task(leaves.id)).result()).status == "cancelled"
+    assert (reply.status_code, reply.json()["id"], stays.status) == (202, stays.id, "running")
+
+
+async def test_the_password_of_the_store_is_a_secret_and_names_no_file(database, tmp_path):
+    url = database.replace("test@", "test:short@")
+    async with runtime_of(url, scripted([echo]), slots=1) as runtime:
+        assert "short" not in (await runtime.run("test", f"see {url}")).output
+    with pytest.raises(JournalError, match=r"^store must be"):
+        await Runtime(store=f"{tmp_path}/ host=127.0.0.1 password=short").__aenter__()
