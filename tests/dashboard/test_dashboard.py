@@ -277,6 +277,22 @@ async def test_a_suspension_shows_between_the_tries_of_two_runtimes(visit, path)
         await expect(page.locator("#runtimes")).to_contain_text("this one")
 
 
+async def test_workers_and_the_wait_in_the_queue_are_shown(visit, path):
+    agent = agent_of([Call("wait")], wait)
+    async with (
+        Runtime([agent], store=path, slots=0) as front,
+        serving_api(front) as api,
+        visit(api.url, f"#token={api.token}") as page,
+    ):
+        task = await front.submit(agent, "go")
+        await expect(page.locator("#load")).to_contain_text("1 waiting for a runtime")
+        async with Runtime([agent], store=path, slots=3, drain=0):
+            await show(page, task.id)
+            await expect(page.locator(".name")).to_contain_text(["In the queue", "wait"])
+            for words in ("only submits", "1 in 3 slots"):
+                await expect(page.locator("#runtimes")).to_contain_text(words)
+
+
 async def test_hostile_text_stays_text(dashboard):
     @tool(effect="read")
     async def echo(ctx: Context, text: str) -> str:
