@@ -29,12 +29,12 @@ def test_an_operators_day(shop, through):
         )
 
         assert [it["id"] for it in heeler("tasks", "--json")] == [working, paying, lost]
-        assert f"pay {{}} (call {paying}-1)" in heeler("approvals")
         assert str(daemon.process.pid) in (tree := heeler("tree"))
         assert (f"{working} running" in tree) == (through == "url")
+        assert (heeler("cancel", working), existing(workers)) == ("Cancelled.\n", [])
+        assert f"pay {{}} (call {paying}-1)" in heeler("approvals")
         assert heeler("approve", paying, "--json")["tool"] == "pay"
         assert heeler("show", paying, "--follow").endswith("\npaid\n")
-        assert (heeler("cancel", working), existing(workers)) == ("Cancelled.\n", [])
         assert "too late" in heeler("cancel", paying, status=1)
         assert "no task 'nobody?'" in heeler("show", "nobody?", status=2)
         assert heeler("resolve", lost, "--outcome", "none", "--json")["residue"] == []
