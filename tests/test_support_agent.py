@@ -19,6 +19,8 @@ from tests.support.journals import sql
 from tests.support.model_server import KEY, calls, says
 from tests.support.waiting import PATIENCE, until_blocking
 
+OWNERS_PIDS = "SELECT json_extract(CAST(about AS TEXT), '$.pid') FROM owners"
+
 
 class Sent(NamedTuple):
     id: str
@@ -113,7 +115,7 @@ def uvicorn(folder, **settings):
     ):
         try:
             until_blocking(lambda: log.read_text().count("startup complete") == 2, 3 * PATIENCE)
-            pids = sql(folder / DEFAULT_STORE, "SELECT pid FROM owners")
+            pids = sql(folder / DEFAULT_STORE, OWNERS_PIDS)
             yield [Worker(pid, port) for (pid,) in pids]
         finally:
             server.terminate()
@@ -147,7 +149,7 @@ def test_a_refund_is_streamed_and_approved_through_the_other_worker_and_happens_
     assert other.send("ann", "Please refund A-1.", key="refund") == task
     asked = other.asked(task, "ann")
     assert (asked.data["args"], refunds()) == ({"order": "A-1"}, [])
-    runs_it = f"SELECT pid FROM owners JOIN unsettled ON owner = id WHERE task_id = '{task}'"
+    runs_it = f"{OWNERS_PIDS} JOIN unsettled ON owner = id WHERE task_id = '{task}'"
     assert sql(folder / DEFAULT_STORE, runs_it) == [(one.pid,)] != [(other.pid,)]
 
     with other.follow(task, "ann", after=asked.id) as live:
