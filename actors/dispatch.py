@@ -158,7 +158,7 @@ class Dispatcher:
         job = self._job
         for left in verdict.leftovers:
             listed = Residue(left.kind, left.description, station.tool.name, call.id, call.key)
-            job.leftovers.append((left, listed))
+            job.leftovers += ((left, listed),)
         intent = job.state.ledger and job.state.ledger.intents.get(call.key)
         if intent and not call.serves:
             # Only this host can see them end. To any other, the effect may land for ever.

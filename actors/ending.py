@@ -4,13 +4,16 @@ the settling of its effects, or its final state."""
 from collections.abc import Callable, Coroutine
 from functools import partial
 
-from heeler.actors.budget import NO_CALL
+from heeler.actors.budget import NO_CALL, milliseconds
 from heeler.actors.events import TaskStopping
+from heeler.actors.final_state import finish, suspend
 from heeler.actors.job import Job
-from heeler.actors.settler import Settler, finish, has_effects_to_settle, stop_work
+from heeler.actors.records import Stop
+from heeler.actors.settler import Settler, stop_work
 from heeler.actors.stops import SHUTDOWN, Ending
 from heeler.actors.streaming import discard_text
 from heeler.actors.tool_calls import ToolCalls
+from heeler.actors.unsettled import has_effects_to_settle
 from heeler.supervisors.actor import Actor
 from heeler.supervisors.scope import Scope
 from heeler.supervisors.timing import wake
@@ -24,7 +27,7 @@ async def end_task(
     try_again: Callable[[Ending], bool] | None = None,
 ) -> None:
     """`scope` holds the tasks that make the model and tool calls, if they still run."""
-    stop = job.stop_now(ending)
+    stop = _stop_now(job, ending)
     job.on_interrupt = None
     if ending.status is None:
         job.stopping = job.stopping or ending
@@ -37,18 +40,23 @@ async def end_task(
     finally:  # even if we are killed here, the task is not left without a state
         asked = job.stopping
         if asked and asked.status is not None and (ending.status is None or ending.retry_from):
-            ending, stop = asked, job.stop_now(asked)
+            ending, stop = asked, _stop_now(job, asked)
         elif ending.status is None and not job.facilities.can_suspend:
             ending = SHUTDOWN
         # Only a suspension leaves calls open.
         job.stopping = asked if ending.status is None else None
-        tools.close(ending.failure)
+        tools.close(ending)
         job.stopping = job.leaving
         if ending.status is None:
-            job.suspend(ending)
+            suspend(job, ending)
         elif not (ending.retry_from and try_again and try_again(ending)):
             _settle(job, TaskStopping(ending.status, ending.output, stop, _undoes(job, ending)))
             wake(job.quiet)
+
+
+def _stop_now(job: Job, ending: Ending) -> Stop:
+    elapsed = milliseconds(job.clock() - job.budget.submitted)
+    return Stop(ending.layer, ending.reason, ending.message, job.now(), elapsed)
 
 
 def _undoes(job: Job, ending: Ending) -> bool:

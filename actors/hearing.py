@@ -2,6 +2,7 @@
 
 import msgspec
 
+from heeler.actors.call import CALL_CANCELLED
 from heeler.actors.job import Job
 from heeler.actors.permissions import decide
 from heeler.actors.stops import CANCELLED
@@ -15,5 +16,6 @@ def hear(job: Job, word: Word) -> None:
         decide(job, word)
     elif word.call_id not in job.cancelled_calls:
         job.cancelled_calls += (word.call_id,)
-        if job.on_cancel_call is not None:
-            job.on_cancel_call(word.call_id)
+        if job.tries is not None:
+            job.tries.withdraw(CALL_CANCELLED, only=word.call_id)
+            job.stir()

@@ -5,33 +5,29 @@ import inspect
 import os
 import time
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
 
-from heeler.actors.budget import Budget, milliseconds
+from heeler.actors.budget import Budget
 from heeler.actors.context import Unavailable
-from heeler.actors.errors import Superseded
 from heeler.actors.events import (
     CallStarted,
     Event,
-    ResidueChanged,
-    TaskEnded,
-    TaskLate,
-    TaskSuspended,
 )
 from heeler.actors.facilities import Facilities, Tell
 from heeler.actors.limits import Limits
 from heeler.actors.model import Message
 from heeler.actors.premises import Premises
-from heeler.actors.records import CallRecord, Residue, Result, Status, Stop
+from heeler.actors.records import CallRecord, Residue, Result
 from heeler.actors.stops import LEASE_LOST, Ending
 from heeler.actors.task_log import TaskLog
 from heeler.actors.task_state import NOTES, TaskState
 from heeler.supervisors.scope import Leftover
-from heeler.supervisors.timing import resolve, wait_until, wake
+from heeler.supervisors.timing import Alarm, Clock, resolve, wait_until, wake
 
 if TYPE_CHECKING:
+    from heeler.actors.dispatch import Dispatcher
     from heeler.actors.station import Station
 
 PARK_AFTER = 4
@@ -44,62 +40,76 @@ def new_task_id() -> str:
     return f"{time.time_ns() // 1000:014x}{os.urandom(5).hex()}"
 
 
-class Job:
-    # What few tasks need has its default here, which costs the others nothing.
+class Job(msgspec.Struct, eq=False):
+    id: str
+    log: TaskLog
+    state: TaskState
+    limits: Limits
+    budget: Budget
+    stations: Mapping[str, "Station"]
+    facilities: Facilities
+    loop: asyncio.AbstractEventLoop
+    clock: Clock
+    now: Clock
+    """Unix time."""
+    deps: Any
+
+    resumed: bool = False
+    """An earlier owner has worked on it."""
+    late_because: str | None = None
     earlier: tuple[Message, ...] = ()
     """The earlier turns of its session."""
+    premises: Premises | None = None
+    leftovers: tuple[tuple[Leftover, Residue], ...] = ()
+    owed_hooks: tuple[tuple["Station", CallRecord], ...] = ()
     cancelled_calls: tuple[str, ...] = ()
-    on_cancel_call: Callable[[str], None] | None = None
-    on_shift: Callable[[], None] | None = None
-    """Called when the deadline has moved."""
-    keeps_effects = False
+
+    stopping: Ending | None = None
+    """What whoever runs the task has been told. While it is set, no call starts."""
+    leaving: Ending | None = None
+    """The suspension that has been asked for, even if an ending takes its place."""
+    decided: bool = False
+    """How the task ends can no longer change."""
+    keeps_effects: bool = False
     """It is ending early, and is to undo nothing."""
+    result: Result | None = None
+    released: bool = False
+
+    on_interrupt: Tell | None = None
+    """Reaches whoever runs the task now, as the next two do."""
+    tries: "Dispatcher | None" = None
+    cutoff: Alarm | None = None
     quiet: asyncio.Future[None] | None = None
     """For a parent, which waits until this task's calls have stopped."""
-    _paused = 0.0
-    _awaiting = False
-    _resting: frozenset[asyncio.Future[None]] = frozenset()
-    _has_own_deps = False
 
-    def __init__(
-        self,
+    _actors: int = 0
+    _paused: float = 0.0
+    _awaiting: bool = False
+    _has_own_deps: bool = False
+    _resting: frozenset[asyncio.Future[None]] = frozenset()
+    _waiters: list[asyncio.Future[Result | None]] = []
+
+    @classmethod
+    def of(
+        cls,
         log: TaskLog,
         state: TaskState,
         limits: Limits,
         stations: Mapping[str, "Station"],
         facilities: Facilities,
-    ) -> None:
-        self.id = log.task_id
-        self.log = log
-        self.state = state
-        self.limits = limits
-        self.stations = stations
-        self.facilities = facilities
-        self.timers, self.now = facilities.timers, facilities.now
-        self.loop, self.clock = log.loop, self.timers.clock
-        self.resumed = log.stored > 0 and not state.queued
-        age = max(self.now() - state.submitted.at, 0) if log.stored else 0
-        self.budget = Budget(limits, self.clock() - age)
-        late = age > limits.deadline + state.paused and not state.awaiting
-        self.late_because = "no runtime was running it" if late else None
-        self.deps = facilities.deps
-        self.premises: Premises | None = Premises(self) if self.resumed else None
-        self.leftovers: list[tuple[Leftover, Residue]] = []
-        self.owed_hooks: list[tuple[Station, CallRecord]] = []
-        self.stopping: Ending | None = None
-        """What whoever runs the task has been told. While it is set, no call starts."""
-        self.leaving: Ending | None = None
-        """The suspension that has been asked for, even if an ending takes its place."""
-        self.decided = False
-        """How the task ends can no longer change."""
-        self.on_interrupt: Tell | None = None
-        self.result: Result | None = None
-        self.released = False
-        self._actors = 0
-        self._waiters: list[asyncio.Future[Result | None]] = []
-        log.on_superseded = lambda: self.interrupt(LEASE_LOST)
-        if self.resumed:
-            self.follow_pause()
+    ) -> Self:
+        clock, now = facilities.timers.clock, facilities.now
+        age = max(now() - state.submitted.at, 0) if log.stored else 0
+        budget = Budget(limits, clock() - age)
+        at_hand = log.loop, clock, now, facilities.deps
+        job = cls(log.task_id, log, state, limits, budget, stations, facilities, *at_hand)
+        log.on_superseded = job._lose
+        if age and age > limits.deadline + state.paused and not state.awaiting:
+            job.late_because = "no runtime was running it"
+        if log.stored and not state.queued:
+            job.resumed, job.premises = True, Premises(job)
+            job.follow_pause()
+        return job
 
     @property
     def suspending(self) -> bool:
@@ -132,8 +142,8 @@ class Job:
             self.budget.shift(paused - self._paused)
             self._paused = paused
             self.log.restate("awaiting_approval" if self.state.awaiting else "running")
-            if self.on_shift is not None:
-                self.on_shift()
+            if self.cutoff is not None:
+                self.cutoff.set(self.budget.cutoff)
         self.stir()
 
     async def rest(self, seconds: float) -> None:
@@ -204,13 +214,13 @@ class Job:
 
         def claimed(error: BaseException | None) -> None:
             if error is not None:
-                return self._release()
+                return self.release()
             self.result = self.state.result(self.id)  # only its undos may be left
             if self.result is not None:
-                self._wake()
+                self.wake_waiters()
             then()
 
-        self._once_stored(claimed)
+        self.log.once_stored(claimed)
 
     def open_premises(self) -> Premises:
         if self.premises is None:
@@ -233,91 +243,21 @@ class Job:
         finally:
             self._waiters.remove(waiter)
 
-    def stop_now(self, ending: Ending) -> Stop:
-        elapsed = milliseconds(self.clock() - self.budget.submitted)
-        return Stop(ending.layer, ending.reason, ending.message, self.now(), elapsed)
+    def wake_waiters(self) -> None:
+        self.log.wake_listeners()
+        for waiter in self._waiters:
+            resolve(waiter, self.result)
 
-    def end(
-        self, status: Status, output: str | None, stop: Stop, residue: list[Residue], settling: bool
-    ) -> None:
-        """Write the one final state. Waiters get the result when it is stored."""
-        if (secrets := self.facilities.secrets) is not None:
-            stop = secrets.hide_within(stop)
-        if not settling:
-            self._let_go(residue)
-        asked_at, deadline = self.clock(), self.budget.task_deadline
-        if asked_at > deadline:  # said here too, in case this is the last write to be stored
-            late = self._lateness(asked_at, deadline)
-            stop = msgspec.structs.replace(stop, late_ms=late.late_ms, late_cause=late.cause)
-        self.log.ended = TaskEnded(status, output, stop, residue, self.state.usage, settling)
-        self.record(self.log.ended)
-        self._once_stored(lambda error: self._ended(error, asked_at, deadline, not settling))
-
-    def amend(self, residue: list[Residue]) -> None:
-        """The checks and undos that outlasted the final state are over."""
-        self._let_go(residue)
-        self.record(ResidueChanged(residue))
-        self._once_stored(lambda error: self._deliver(error, release=True))
-
-    def suspend(self, ending: Ending) -> None:
-        """Put the task up for adoption."""
-        self.on_interrupt, self.decided, self.log.needs = None, True, "adoption"
-        self.record(TaskSuspended(ending.message, tuple(left for _, left in self.leftovers)))
-        self._once_stored(lambda _: self._release())
-
-    def _let_go(self, residue: list[Residue]) -> None:
-        self.on_interrupt = None
-        unsettled = residue and any(left.is_effect for left in residue)
-        self.log.needs = "person" if unsettled else "nothing"
-
-    def _once_stored(self, then: Callable[[BaseException | None], None]) -> None:
-        write = self.log.commit()
-        if write.done():
-            then(write.exception())
-        else:
-            write.add_done_callback(lambda write: then(write.exception()))
-
-    def _ended(
-        self, error: BaseException | None, asked_at: float, deadline: float, release: bool
-    ) -> None:
-        if late := self.clock() > deadline and self.log.needs != "adoption":
-            self.record(self._lateness(asked_at, deadline))
-        if late and error is None:  # the final state is stored, whatever becomes of the note
-            self._once_stored(lambda _: self._deliver(None, release=release))
-        else:
-            self._deliver(error, release=release)
-
-    def _lateness(self, asked_at: float, deadline: float) -> TaskLate:
-        now = self.clock()
-        slow_store = now - asked_at >= (now - deadline) / 2
-        cause = self.late_because or self.facilities.blame(deadline)
-        cause = cause or ("the store was slow" if slow_store else "the event loop was busy")
-        return TaskLate(milliseconds(now - deadline), cause)
-
-    def _deliver(self, error: BaseException | None, *, release: bool) -> None:
-        if not isinstance(error, Superseded):  # then the new owner's word counts
-            result = self.state.result(self.id)
-            if result is not None and error is not None:
-                risk = "If this runtime exits before it is, another may resume the task."
-                note = Residue("journal", f"This final state is not stored. {risk} {error}")
-                result = msgspec.structs.replace(result, residue=[*result.residue, note])
-            self.result = result
-        if release:
-            self._release()
-        elif self.result is not None:
-            self._wake()
-
-    def _release(self) -> None:
+    def release(self) -> None:
+        """This runtime is done with the task."""
         self.released = True
         # Cycles that would wait for the collector.
-        self.log.on_superseded = self.premises = self.on_cancel_call = self.on_shift = None
+        self.log.on_superseded = self.premises = self.tries = None
         wake(self.quiet)
         if self.log.audience is not None:
             self.log.audience.close()
         self.facilities.on_release(self)
-        self._wake()
+        self.wake_waiters()
 
-    def _wake(self) -> None:
-        self.log.wake_listeners()
-        for waiter in self._waiters:
-            resolve(waiter, self.result)
+    def _lose(self) -> None:
+        self.interrupt(LEASE_LOST)

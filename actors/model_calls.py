@@ -58,7 +58,7 @@ class ModelCalls:
         self._instructions = instructions
         self.specs: tuple[ToolSpec, ...] = ()
         self._text: TextStream | None = None
-        self._alarm = Alarm(job.timers, self._expire)
+        self._alarm = Alarm(job.facilities.timers, self._expire)
         self._caller: asyncio.Task[Any] | None = None
         self._expired = self._halted = False
         self._began: float | None = None

@@ -7,7 +7,8 @@ import msgspec
 
 from heeler.actors import wording
 from heeler.actors.brief import Brief
-from heeler.actors.compaction import compact_after_overflow, compact_if_near, tokens_of_next_request
+from heeler.actors.compaction import compact_after_overflow, compact_if_near
+from heeler.actors.conclusion import judge, last_step_note, must_conclude
 from heeler.actors.ending import end_task
 from heeler.actors.errors import JournalError
 from heeler.actors.events import AttemptStarted, ModelReplied, ToolsOffered
@@ -15,8 +16,15 @@ from heeler.actors.job import Job
 from heeler.actors.model_calls import OVERFLOW, ModelCalls
 from heeler.actors.permissions import allowed_of
 from heeler.actors.sessions import take_turn
-from heeler.actors.settler import to_undo
-from heeler.actors.stops import SUSPENDED, Ending, Halt, journal_failed, no_deps, out_of_time
+from heeler.actors.stops import (
+    SUSPENDED,
+    Ending,
+    Halt,
+    fresh_start,
+    journal_failed,
+    no_deps,
+    out_of_time,
+)
 from heeler.actors.streaming import discard_text
 from heeler.actors.text import clean
 from heeler.actors.tool_calls import ToolCalls
@@ -26,7 +34,6 @@ from heeler.supervisors.timing import Alarm
 
 _LAST_STEP = Failure("last_step", "validation", "Not run: no tool may be called in the last step.")
 _CUT_SHORT = Failure("reply_cut_short", "validation", "Not run: the reply was cut off midway.")
-_REPAIRS = 2
 
 
 class Planner(Actor):
@@ -42,100 +49,48 @@ class Planner(Actor):
         self._pause = pause
         self._model = ModelCalls(job, brief.models, brief.instructions)
         self._tools = ToolCalls(job, brief.models[0].pace)
-        self._cutoff = Alarm(job.timers, self._time_up)
+        self._cutoff = Alarm(job.facilities.timers, self._time_up)
         self._ending = False
 
     async def _converse(self) -> Ending:
-        job, state, conversation = self._job, self._job.state, self._job.state.conversation
-        reply = conversation.reply  # a resumed task may be in the middle of a step
-        repair = None
+        """Ask the model, run its calls, and ask again, until it answers."""
+        job, conversation, tools = self._job, self._job.state.conversation, self._tools
+        job.budget.begin_step(job.clock())
+        reply = conversation.reply or await self._ask()  # a resumed task may be within a step
         while True:
-            job.budget.begin_step(job.clock())
-            while reply is None:
-                last = self._must_conclude()
-                note = repair or (self._conclusion() if last else None)
-                try:
-                    reply = await self._model.ask(last, note, repair is not None)
-                except Halt as halt:
-                    if halt.ending.reason != OVERFLOW or not compact_after_overflow(job):
-                        raise
-
+            repair = None
             if conversation.concluding or not reply.message.tool_calls:
-                self._tools.refuse(_LAST_STEP)
-                if isinstance(judged := self._check_output(self._judge(reply)), Ending):
+                tools.refuse(_LAST_STEP)
+                if isinstance(judged := judge(job, reply, self._brief.output), Ending):
                     return judged
-                reply, repair = None, judged
-                continue
-            if reply.cut_short:
-                self._tools.refuse(_CUT_SHORT)
+                repair = judged
+            elif reply.cut_short:
+                tools.refuse(_CUT_SHORT)
             else:
-                await self._tools.run(self.scope)
-            if state.restart is not None:
-                message = f"A tool asked for a fresh start: {state.restart}"
-                return Ending("failed", "tool", "restart", message, retry_from="start")
-            reply = repair = None
+                await tools.run(self.scope)
+            if job.state.restart is not None:
+                return fresh_start(job.state.restart)
+            job.budget.begin_step(job.clock())
+            reply = await self._ask(repair)
 
-    def _must_conclude(self) -> bool:
-        """Whether the next step is the last. Raises `Halt` if there are no tokens even for that."""
-        job, state, limits = self._job, self._job.state, self._job.limits
-        if limits.context is not None:
-            compact_if_near(job, limits.context)
-        if limits.tokens is not None:
-            left, needed = limits.tokens - state.usage.total, tokens_of_next_request(job)
-            if needed >= left:
-                message = f"The task's {limits.tokens:,} tokens leave too few for another step."
-                raise Halt(Ending("failed", "planner", "tokens", message))
-            if 2.5 * needed >= left:  # the request after this one would be larger still
-                return True
-        return state.conversation.step + 1 >= limits.max_steps or state.short_of_time
-
-    def _conclusion(self) -> str | None:
+    async def _ask(self, repair: str | None = None) -> ModelReplied:
+        """Within the model's context, and for a conclusion if steps, tokens or time run out."""
         job = self._job
-        if not self._model.specs:
-            return None
-        undoes = job.state.short_of_time and "deadline_exhausted" in job.state.submitted.undo_on
-        return wording.conclusion([intent for intent, _ in to_undo(job)] if undoes else [])
-
-    def _check_output(self, ending: Ending) -> Ending | str:
-        """The ending, or what to tell the model about an answer of the wrong shape."""
-        if (output := self._brief.output) is None or ending.status != "completed":
-            return ending
-        json = output.json_in(ending.output or "")
-        try:
-            output.read(json)
-        except ValueError as mistake:
-            if self._job.state.repairs < _REPAIRS:
-                return wording.repair(str(mistake))
-            message = f"The answer does not fit the agent's output type: {mistake}"
-            return Ending("failed", "model", "invalid_output", message, ending.output)
-        return msgspec.structs.replace(ending, output=json)
-
-    def _judge(self, reply: ModelReplied) -> Ending:
-        """How the task ends, given the model's last reply."""
-        answer, limits, state = clean(reply.message.content), self._job.limits, self._job.state
-        if state.short_of_time:
-            return out_of_time(limits, answer or None)
-        if reply.cut_short:
-            message = f"The model's answer was cut off ({reply.cut_short})."
-            return Ending("failed", "model", reply.cut_short, message, answer)
-        if reply.message.tool_calls and reply.step < limits.max_steps:
-            message = "The model still wanted tools when the task's tokens had run out."
-            return Ending("failed", "planner", "tokens", message, answer or None)
-        if reply.message.tool_calls:
-            message = f"The model still wanted tools in the last of {limits.max_steps} steps."
-            return Ending("failed", "planner", "max_steps", message, answer or None)
-        if state.conversation.concluding and reply.step < limits.max_steps:
-            message = f"The model was made to conclude within {limits.tokens or 0:,} tokens."
-            return Ending("completed", "planner", "tokens", message, answer)
-        if state.conversation.concluding and limits.max_steps > 1:
-            message = f"The model was made to conclude in the last of {limits.max_steps} steps."
-            return Ending("completed", "planner", "max_steps", message, answer)
-        return Ending("completed", "model", "answered", "The model answered.", answer)
+        while True:
+            if job.limits.context is not None:
+                compact_if_near(job, job.limits.context)
+            last = must_conclude(job)
+            note = repair or (last_step_note(job) if last and self._model.specs else None)
+            try:
+                return await self._model.ask(last, note, repair is not None)
+            except Halt as halt:
+                if halt.ending.reason != OVERFLOW or not compact_after_overflow(job):
+                    raise
 
     async def on_start(self) -> None:
         self.spawn(self._work())
-        self._job.on_shift = self._set_cutoff
-        self._set_cutoff()
+        self._job.cutoff = self._cutoff
+        self._cutoff.set(self._job.budget.cutoff)
 
     async def on_receive(self, message: Ending) -> None:
         tries = self._tools.retrier.dispatcher
@@ -190,9 +145,6 @@ class Planner(Actor):
                 last_attempt=job.state.attempt - 1, by=job.budget.cutoff
             )
         await asyncio.sleep(self._pause)
-
-    def _set_cutoff(self) -> None:
-        self._cutoff.set(self._job.budget.cutoff)
 
     def _time_up(self) -> None:
         ending, state = out_of_time(self._job.limits), self._job.state

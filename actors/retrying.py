@@ -13,6 +13,7 @@ from heeler.actors.ledger import Intent, may_repeat
 from heeler.actors.model import ToolCall
 from heeler.actors.records import CallRecord
 from heeler.actors.station import Station
+from heeler.actors.stops import Ending
 from heeler.actors.store import ClusterStore
 from heeler.actors.text import clip
 from heeler.actors.tool import BaseTool, Role
@@ -103,21 +104,21 @@ class Retrier:
 
     def owe_hook(self, station: Station, record: CallRecord) -> None:
         if hook := station.companions.get(_HOOKS.get(record.status, "on_failure")):
-            self._job.owed_hooks.append((hook, record))
+            self._job.owed_hooks += ((hook, record),)
 
     async def run_hooks(self) -> None:
         job = self._job
         while job.owed_hooks and not job.stopping:
-            hook, record = job.owed_hooks.pop(0)
+            (hook, record), job.owed_hooks = job.owed_hooks[0], job.owed_hooks[1:]
             await self._run(hook, record, f"{record.call_id}.{hook.tool.name}")
 
-    def close(self, why: Failure) -> None:
+    def close(self, ending: Ending) -> None:
         """Log what was cut off, once the dispatcher's tries have been aborted."""
         if self.dispatcher.busy:
-            self.dispatcher.collect(why)
+            self.dispatcher.collect(ending.failure)
         while self._companions:
             call = self._companions.pop()
-            self._end(call, call.verdict or Verdict(None, why, started=False))
+            self._end(call, call.verdict or Verdict(None, ending.failure, started=False))
 
     def forget(self) -> None:
         """Leave the companions that were cut off without a record, to be taken up again."""

@@ -1,20 +1,17 @@
 """The actor that follows a task's conversation: it checks, undoes and clears up."""
 
 import asyncio
-from collections.abc import Iterator
-
-import msgspec
 
 from heeler.actors.dispatch import Dispatcher
 from heeler.actors.errors import JournalError
 from heeler.actors.events import TaskStopping
+from heeler.actors.final_state import finish, write_final_state
 from heeler.actors.job import Job
-from heeler.actors.ledger import Intent
 from heeler.actors.records import Residue
 from heeler.actors.retrying import Retrier
-from heeler.actors.station import Station
 from heeler.actors.stops import SUSPENDED, Ending, journal_failed
 from heeler.actors.text import clean
+from heeler.actors.unsettled import can_hand_on, to_check, to_undo
 from heeler.supervisors.actor import Actor
 from heeler.supervisors.scope import Scope
 from heeler.supervisors.timing import Alarm
@@ -32,7 +29,7 @@ class Settler(Actor):
         self._stopping = stopping
         self._retrier = Retrier(job)
         self._due = job.budget.lift(job.clock())
-        self._alarm = Alarm(job.timers, self._report)
+        self._alarm = Alarm(job.facilities.timers, self._report)
         self._closing = False
 
     async def _settle(self) -> None:
@@ -102,9 +99,9 @@ class Settler(Actor):
         try:
             await stop_work(job, ending, self._retrier.dispatcher, self.scope)
         finally:
-            self._retrier.close(ending.failure)
+            self._retrier.close(ending)
             try:
-                if job.premises is not None and not (hand_on and _hands_on(job, self._stopping)):
+                if job.premises is not None and not (hand_on and can_hand_on(job, self._stopping)):
                     by = job.clock() + _TO_REMOVE_FILES if job.state.ended else self._due
                     await job.premises.remove_files(last_attempt=job.state.attempt, by=by)
             finally:
@@ -119,67 +116,5 @@ async def stop_work(job: Job, ending: Ending, tries: Dispatcher, scope: Scope | 
         await tries.abort(ending.failure)
     if job.premises is not None:
         left += await job.premises.stop_services()
-    job.leftovers += [(each, Residue(each.kind, each.description)) for each in left]
-
-
-def to_check(job: Job) -> Iterator[tuple[Intent, Station]]:
-    for intent, station in _standing(job):
-        if intent.outcome == "unknown" and "check" in station.companions:
-            yield intent, station
-
-
-def to_undo(job: Job) -> Iterator[tuple[Intent, Station]]:
-    """Newest first."""
-    for intent, station in _standing(job):
-        if intent.outcome == "done" and "undo" in station.companions and not intent.undo_failure:
-            yield intent, station
-
-
-def has_effects_to_settle(job: Job, stopping: TaskStopping) -> bool:
-    if job.state.ledger is None or (job.state.ledger.all_heard and not stopping.undo):
-        return False
-    return any(to_check(job)) or (stopping.undo and any(to_undo(job)))
-
-
-def finish(job: Job, stopping: TaskStopping, *, hand_on: bool) -> None:
-    """Let go of the task. With `hand_on`, what is left to settle goes to the next owner, if any."""
-    if hand_on and _hands_on(job, stopping):
-        job.suspend(job.stopping or SUSPENDED)
-    elif job.state.ended is None:
-        write_final_state(job, stopping, settling=False)
-    else:
-        job.amend(_residue(job, stopping, settling=False))
-
-
-def write_final_state(job: Job, stopping: TaskStopping, *, settling: bool) -> None:
-    status, stop = stopping.status, stopping.stop
-    residue = _residue(job, stopping, settling=settling)
-    if residue and status == "completed" and any(left.is_effect for left in residue):
-        message = "Whether one of the task's actions took effect is unknown."
-        status = "needs_review"
-        stop = msgspec.structs.replace(
-            stop, layer="ledger", reason="unknown_effect", message=message
-        )
-    job.end(status, stopping.output, stop, residue, settling)
-
-
-def _hands_on(job: Job, stopping: TaskStopping) -> bool:
-    return job.facilities.can_suspend and has_effects_to_settle(job, stopping)
-
-
-def _standing(job: Job) -> Iterator[tuple[Intent, Station]]:
-    for intent in job.state.ledger.standing() if job.state.ledger else ():
-        if station := job.station_of(intent.started):
-            yield intent, station
-
-
-def _residue(job: Job, stopping: TaskStopping, *, settling: bool) -> list[Residue]:
-    residue = []
-    if ledger := job.state.ledger:
-        pending = {intent for intent, _ in to_undo(job)} if settling and stopping.undo else ()
-        completed = stopping.status == "completed" and not stopping.undo
-        residue = ledger.residue(completed=completed, to_undo=pending)
-    residue += [*job.state.left_elsewhere, *(listed for _, listed in job.leftovers)]
-    if job.premises is not None and not settling:
-        residue += job.premises.files_left()
-    return list(dict.fromkeys(residue)) if job.state.left_elsewhere else residue
+    for each in left:
+        job.leftovers += ((each, Residue(each.kind, each.description)),)

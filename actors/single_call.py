@@ -5,6 +5,7 @@ import asyncio
 from heeler.actors.budget import NO_CALL
 from heeler.actors.ending import end_task
 from heeler.actors.errors import JournalError, WorkerError
+from heeler.actors.final_state import suspend
 from heeler.actors.job import Job
 from heeler.actors.records import CallRecord
 from heeler.actors.station import Station
@@ -98,4 +99,4 @@ class ResumedCall(Actor):
 
     async def on_failure(self, error: BaseException) -> None:
         if self._job is not None:  # it was killed before it started
-            self._job.suspend(SUSPENDED)
+            suspend(self._job, SUSPENDED)

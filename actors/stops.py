@@ -57,6 +57,11 @@ def out_of_time(limits: Limits, output: str | None = None) -> Ending:
     return Ending("deadline_exhausted", "task", "deadline", message, output)
 
 
+def fresh_start(why: str) -> Ending:
+    message = f"A tool asked for a fresh start: {why}"
+    return Ending("failed", "tool", "restart", message, retry_from="start")
+
+
 def journal_failed(error: Exception) -> Ending:
     return Ending("failed", "journal", "write_failed", str(error))
 

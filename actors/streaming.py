@@ -15,7 +15,7 @@ class TextStream:
     def __init__(self, job: Job) -> None:
         self._job = job
         self._pieces: list[str] = []
-        self._alarm = Alarm(job.timers, self._flush)
+        self._alarm = Alarm(job.facilities.timers, self._flush)
 
     def add(self, piece: str) -> None:
         if not self._pieces:

@@ -83,11 +83,8 @@ class TaskLog:
         self._waiters: list[tuple[int, asyncio.Future[None]]] = []
         self.ended: TaskEnded | None = None
         """Set before that event is added, like `needs`."""
-        self._now, self._encode, self._lingers = (
-            journal.now,
-            journal.encode,
-            journal.instant is None,
-        )
+        self._now, self._encode = journal.now, journal.encode
+        self._lingers = journal.instant is None
         if self.audience is not None:  # which makes a store in memory write unasked too
             self._encode, self._lingers = partial(self.audience.add, journal.encode), True
 
@@ -140,6 +137,14 @@ class TaskLog:
         else:
             self._waiters.append((self.seq, done))
         return done
+
+    def once_stored(self, then: Callable[[BaseException | None], None]) -> None:
+        """Commit, and call back with the error, if any. Nothing can cancel this wait."""
+        write = self.commit()
+        if write.done():
+            then(write.exception())
+        else:
+            write.add_done_callback(lambda write: then(write.exception()))
 
     async def listen(self) -> None:
         """Wait for the next write. Meanwhile, events are stored without lingering."""

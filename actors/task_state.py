@@ -5,6 +5,7 @@ same steps, so what is not in the log cannot matter to what a task does next.
 """
 
 from collections.abc import Callable, Iterable, Mapping
+from operator import attrgetter
 from types import MappingProxyType
 from typing import Any, Self
 
@@ -25,6 +26,7 @@ MODEL = "the model"
 _NO_USAGE = Usage()
 _NONE: Mapping[Any, Any] = MappingProxyType({})
 _IN_LEDGER = ("keyed", "write")
+_number_of = attrgetter("number")
 
 
 class OpenCall(msgspec.Struct, gc=False):
@@ -35,59 +37,72 @@ class OpenCall(msgspec.Struct, gc=False):
     in_flight: bool = True
 
 
-class TaskState:
-    # What few tasks need has its default here, which costs the others nothing.
-    began = False
-    """Its turn in its session has come."""
-    taken = False
+class TaskState(msgspec.Struct, eq=False):
+    submitted: events.TaskSubmitted
+    conversation: Conversation
+    tools: tuple[str, ...]
+    """The names of those that this attempt offers the model."""
+    caps: Caps
+    values: dict[str, str] = {}
+    """`ctx.state`, as JSON."""
+    open_calls: dict[str, OpenCall] = {}
+    records: list[CallRecord] = []
+    ledger: Ledger | None = None
+    usage: Usage = _NO_USAGE
+
+    taken: bool = False
     """From the queue."""
-    vetted = False
+    began: bool = False
+    """Its turn in its session has come."""
+    attempt: int = 1
+    attempt_at: float = 0.0
+    """When a later attempt began."""
+    changed_at: float = 0.0
+    """When the task last tried to change something."""
+    vetted: bool = False
     """`tools` holds only those that the user is allowed."""
-    streaming = False
+    short_of_time: bool = False
+    """A call was refused because the task's deadline left no room for it."""
+    restart: str | None = None
+    """Why a tool wants the task started again."""
+
+    streaming: bool = False
     """Text has been logged, and neither its reply nor word to discard it."""
-    context_tokens = compactions = repairs = 0
-    """Of the last exchange; since the last reply; in this attempt."""
+    context_tokens: int = 0
+    """Of the last exchange."""
+    compactions: int = 0
+    """Since the last reply."""
+    repairs: int = 0
+    """In this attempt."""
+    model_failure: str = ""
+    model_faults: int = 0
+    """In a row, over all attempts."""
+
     awaiting: events.ApprovalAsked | None = None
     approvals: Mapping[str, tuple[events.ApprovalAsked, events.ApprovalDecided | None]] = _NONE
     denials: Mapping[tuple[str, str], events.ApprovalDecided] = _NONE
     """By tool and digest, so that a person is not asked the same thing twice."""
-    _waited = 0.0
-    _children: frozenset[str] = frozenset()
-    _settling = False
 
-    def __init__(self, submitted: events.TaskSubmitted) -> None:
-        self.submitted = submitted
-        self.conversation = Conversation(submitted)
-        self.tools = submitted.tools
-        """The names of those that this attempt offers the model."""
-        self.ledger: Ledger | None = None
-        self.caps = Caps()
-        self.values: dict[str, str] = {}
-        """`ctx.state`, as JSON."""
-        self.open_calls: dict[str, OpenCall] = {}
-        self.usage = _NO_USAGE
-        self.attempt = 1
-        self.attempt_at = self.changed_at = 0.0
-        """When a later attempt began, and when the task last tried to change something."""
-        self.model_failure = ""
-        self.model_faults = 0
-        """In a row, over all attempts."""
-        self.short_of_time = False
-        """A call was refused because the task's deadline left no room for it."""
-        self.restart: str | None = None
-        """Why a tool wants the task started again."""
-        self.strikes: dict[str, int] = {}
-        """By tool: how often in a row the host has died during its call."""
-        self.left_elsewhere: tuple[Residue, ...] = ()
-        """What would not stop under earlier owners."""
-        self.stopping: events.TaskStopping | None = None
-        self.ended: events.TaskEnded | None = None
-        self.records: list[CallRecord] = []
-        self._settled: dict[str, events.EffectSettled] = {}
-        self._amended: list[Residue] | None = None
-        self._late: events.TaskLate | None = None
-        self._asking_model = self._suspended = False
-        self._deaths = 0
+    strikes: dict[str, int] = {}
+    """By tool: how often in a row the host has died during its call."""
+    left_elsewhere: tuple[Residue, ...] = ()
+    """What would not stop under earlier owners."""
+    stopping: events.TaskStopping | None = None
+    ended: events.TaskEnded | None = None
+
+    _waited: float = 0.0
+    _children: frozenset[str] = frozenset()
+    _settled: dict[str, events.EffectSettled] = {}
+    _amended: list[Residue] | None = None
+    _late: events.TaskLate | None = None
+    _asking_model: bool = False
+    _suspended: bool = False
+    _settling: bool = False
+    _deaths: int = 0
+
+    @classmethod
+    def new(cls, submitted: events.TaskSubmitted) -> Self:
+        return cls(submitted, Conversation(submitted), submitted.tools, Caps())
 
     @classmethod
     def of(cls, log: Iterable[Event]) -> Self:
@@ -95,7 +110,7 @@ class TaskState:
         first, *rest = log
         if not isinstance(first, events.TaskSubmitted):
             raise JournalError(f"A task's log begins with {first.kind}, so it is damaged.")
-        state = cls(first)
+        state = cls.new(first)
         for event in rest:
             try:
                 state.apply(event)
@@ -128,7 +143,7 @@ class TaskState:
         """None until the task has ended."""
         if (ended := self.ended) is None:
             return None
-        calls, stop = sorted(self.records, key=lambda call: call.number), ended.stop
+        calls, stop = sorted(self.records, key=_number_of), ended.stop
         if self._settled:
             calls = [self._as_settled(call) for call in calls]
         if late := self._late:
@@ -286,10 +301,8 @@ class TaskState:
             call.in_flight = False
 
     def _task_stopping(self, event: events.TaskStopping) -> None:
-        self.stopping, self._settling = (
-            event,
-            True,
-        )  # it may have ended, and be undone with a parent
+        self.stopping = event
+        self._settling = True  # it may have ended, and be undone with a parent
 
     def _task_ended(self, event: events.TaskEnded) -> None:
         self.ended, self._settling = event, event.settling

@@ -5,7 +5,7 @@ from itertools import groupby
 
 from heeler.actors import wording
 from heeler.actors.budget import Pace, milliseconds
-from heeler.actors.call import CALL_CANCELLED, Call
+from heeler.actors.call import Call
 from heeler.actors.events import CallEnded
 from heeler.actors.job import Job
 from heeler.actors.ledger import Intent, Ledger
@@ -13,6 +13,7 @@ from heeler.actors.permissions import allowed, permit
 from heeler.actors.retrying import Retrier
 from heeler.actors.shelf import shelf_key
 from heeler.actors.station import Station
+from heeler.actors.stops import Ending
 from heeler.actors.text import clip
 from heeler.actors.values import Value, encode_value
 from heeler.actors.verdict import Failure, Verdict
@@ -47,7 +48,7 @@ class ToolCalls:
         self._model_pace = model_pace
         self._open: dict[int, Call] = {}
         self.retrier = Retrier(job, model_pace)
-        job.on_cancel_call = self._cancel
+        job.tries = self.retrier.dispatcher
 
     async def run(self, scope: Scope | None = None) -> None:
         """Make the calls of the model's latest reply that have no result yet.
@@ -73,19 +74,15 @@ class ToolCalls:
         for call in self._unanswered():
             self._refuse(call, why)
 
-    def close(self, why: Failure) -> None:
+    def close(self, ending: Ending) -> None:
         """End the calls that are still open, unless the next owner is to go on with them."""
-        self.retrier.close(why)
+        self.retrier.close(ending)
         for call in self._unanswered():
             verdict = call.verdict
             if verdict is None or (verdict.failure and verdict.failure.fault):
                 # It was waiting for a try or a check, and not for an answer.
-                verdict = Verdict(None, why, printed=verdict.printed if verdict else "")
+                verdict = Verdict(None, ending.failure, printed=verdict.printed if verdict else "")
             self._end(call, verdict)
-
-    def _cancel(self, call_id: str) -> None:
-        self.retrier.dispatcher.withdraw(CALL_CANCELLED, only=call_id)
-        self._job.stir()
 
     def _unanswered(self) -> list[Call]:
         job, calls = self._job, []

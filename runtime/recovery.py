@@ -11,6 +11,7 @@ from typing import NamedTuple
 from heeler.actors.ending import Closer
 from heeler.actors.errors import JournalError, UnknownTask
 from heeler.actors.events import Event, TaskResumed, TaskStopping
+from heeler.actors.final_state import suspend
 from heeler.actors.hearing import hear
 from heeler.actors.job import PARK_AFTER, Job
 from heeler.actors.limits import Limits
@@ -171,7 +172,7 @@ class Recovery:
     def _enrol(self, task_id: str, stored: _Stored, stations: Mapping[str, Station]) -> Job:
         roster, (events, state, limits) = self._roster, stored
         log = TaskLog.continuing(roster.journal, task_id, events)
-        job = Job(log, state, limits, stations, roster.facilities)
+        job = Job.of(log, state, limits, stations, roster.facilities)
         roster.jobs[task_id] = job
         job.decided = state.stopping is not None or state.ended is not None
         brief = self._briefs.get(state.submitted.agent) if stations else None
@@ -208,7 +209,7 @@ class Recovery:
         else:
             started = job.hand_to(partial(Planner, job, self._briefs[state.submitted.agent]))
         if not started:
-            job.suspend(SUSPENDED)
+            suspend(job, SUSPENDED)
 
 
 def _reason_not_to_go_on(job: Job) -> Ending | None:

@@ -89,7 +89,7 @@ class Roster:
         if len(self.jobs) >= (limit := self.tuning.max_tasks):
             raise Overloaded(f"This runtime is at its limit of {limit:,} tasks.")
         log = TaskLog(self.journal, new_task_id(), submitted)
-        job = Job(log, TaskState(submitted), limits, stations, self.facilities)
+        job = Job.of(log, TaskState.new(submitted), limits, stations, self.facilities)
         if start is not None and not start(job):
             if log.audience is not None:
                 log.audience.close()

@@ -57,8 +57,9 @@ class Slot:
         return self.life
 
     def _exited(self, life: Incarnation) -> None:
-        abandoned = tuple(leftover.description for leftover in life.leftovers)
-        if abandoned:
+        abandoned: tuple[str, ...] = ()
+        if life.leftovers:
+            abandoned = tuple(leftover.description for leftover in life.leftovers)
             logger.error("Actor %r abandoned: %s", self.spec.id, "; ".join(abandoned))
             earlier = [leftover for leftover in self.leftovers if not leftover.ended.done()]
             self.leftovers = [*earlier, *life.leftovers]

@@ -15,6 +15,8 @@ Clock = Callable[[], float]
 
 _VIRTUAL_EPOCH = float(int(time.time()) + 86_400)
 
+_CLOSED = -inf
+
 JITTER = 1.3
 
 GRACE = 0.25
@@ -72,90 +74,83 @@ async def wait_until(when: float, futures: Collection[asyncio.Future[Any]]) -> N
         await asyncio.wait(pending, timeout=None if left == inf else max(left, 0))
 
 
-class _Timer(list[Any]):
-    """[when, order, callback]: a list, so that the heap compares it without calling Python."""
-
-    __slots__ = ()
-
-    def cancel(self) -> None:
-        self[2] = None
-
-
 class Timers:
-    """Many timers behind one of the loop's, at a fraction of the cost of each having its own."""
+    """Many alarms behind one of the loop's timers.
+
+    Nearly all are closed long before they are due, so they are sorted only when that timer fires.
+    """
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.loop = loop
         self.clock = clock_of(loop)
-        self._heap: list[_Timer] = []
+        self._unsorted: dict[Alarm, None] = {}
+        self._heap: list[tuple[float, int, Alarm]] = []
+        """An entry is stale once its alarm is armed for another time."""
         self._order = count()
         self._tidy_at = 0
         self._due = inf
-        self._alarm = Alarm(loop, self._fire)
-
-    def call_at(self, when: float, callback: Callable[[], object]) -> _Timer:
-        if len(self._heap) >= self._tidy_at:
-            self._heap = [timer for timer in self._heap if timer[2] is not None]
-            heapify(self._heap)
-            self._tidy_at = 2 * len(self._heap) + 64
-        timer = _Timer((when, next(self._order), callback))
-        heappush(self._heap, timer)
-        if when < self._alarm.when:
-            self._due = when
-            self._alarm.set(when)
-        return timer
+        self._handle: asyncio.TimerHandle | None = None
 
     def close(self) -> None:
-        self._alarm.close()
+        self._due = _CLOSED
+        if self._handle is not None:
+            self._handle.cancel()
+
+    def _fire_at(self, when: float) -> None:
+        if self._handle is not None:
+            self._handle.cancel()
+        self._due, self._handle = when, self.loop.call_at(when, self._fire)
 
     def _fire(self) -> None:
         now = max(self.clock(), self._due)  # the loop may fire a shade early
-        while self._heap and (self._heap[0][0] <= now or self._heap[0][2] is None):
-            if (timer := heappop(self._heap))[2] is not None:
-                self.loop.call_soon(_run_unless_cancelled, timer)
-        if self._heap:
-            self._due = self._heap[0][0]
-            self._alarm.set(self._due)
+        self._due = inf
+        self._sort()
+        while self._heap:
+            when, _, alarm = self._heap[0]
+            if alarm._armed_for == when:
+                if when > now:
+                    return self._fire_at(when)
+                self.loop.call_soon(alarm._check, when)
+            heappop(self._heap)
 
-
-def _run_unless_cancelled(timer: _Timer) -> None:
-    if timer[2] is not None:
-        timer[2]()
+    def _sort(self) -> None:
+        if len(self._heap) >= self._tidy_at:
+            self._heap = [entry for entry in self._heap if entry[2]._armed_for == entry[0]]
+            heapify(self._heap)
+            self._tidy_at = 2 * len(self._heap) + 64
+        for alarm in self._unsorted:
+            heappush(self._heap, (alarm._armed_for, next(self._order), alarm))
+        self._unsorted.clear()
 
 
 class Alarm:
     """A timer for deadlines that seldom fire: moving it later or clearing it costs nothing."""
 
-    __slots__ = ("_armed_for", "_handle", "_ring", "_timers", "when")
+    __slots__ = ("_armed_for", "_ring", "_timers", "when")
 
-    def __init__(
-        self, timers: asyncio.AbstractEventLoop | Timers, ring: Callable[[], object]
-    ) -> None:
+    def __init__(self, timers: Timers, ring: Callable[[], object]) -> None:
         self._timers = timers
         self._ring: Callable[[], object] | None = ring
-        self._handle: asyncio.TimerHandle | _Timer | None = None
-        self._armed_for = inf
-        self.when = inf
+        self._armed_for = self.when = inf
 
     def set(self, when: float) -> None:
         self.when = when
         if when < self._armed_for:
-            if self._handle is not None:
-                self._handle.cancel()
-            self._armed_for = when
-            self._handle = self._timers.call_at(when, self._check)
+            self._armed_for, timers = when, self._timers
+            timers._unsorted[self] = None
+            if when < timers._due:
+                timers._fire_at(when)
 
     def close(self) -> None:
-        if self._handle is not None:
-            self._handle.cancel()
-        self._handle = self._ring = None
-        self._armed_for = -inf
+        self._ring, self._armed_for = None, _CLOSED
+        self._timers._unsorted.pop(self, None)
 
-    def _check(self) -> None:
-        due = self.when <= self._armed_for
-        self._handle, self._armed_for = None, inf
-        if not due:
+    def _check(self, armed_for: float) -> None:
+        if self._armed_for != armed_for or self._ring is None:
+            return
+        self._armed_for = inf
+        if self.when > armed_for:
             self.set(self.when)
-        elif self._ring is not None:
+        else:
             self.when = inf
             self._ring()

@@ -95,7 +95,7 @@ class Desk:
             except JournalError:  # which must not pass for a refusal, if the task is stored
                 if (known := job.state.submitted if job else task._queued) is None:
                     raise
-                return TaskView.of(task.id, TaskState(known), "adoption", None)
+                return TaskView.of(task.id, TaskState.new(known), "adoption", None)
         return self._view(job.id, job.state, job.log.needs if job.result else "owner", job.result)
 
     async def tasks(self, form: forms.Listing) -> TaskPage:

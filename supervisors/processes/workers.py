@@ -16,7 +16,7 @@ from heeler.supervisors.processes.keeper import KeeperLink
 from heeler.supervisors.processes.orders import Launch
 from heeler.supervisors.processes.process import Process, ProcessEnded
 from heeler.supervisors.scope import Scope, ScopeClosed
-from heeler.supervisors.timing import GRACE, Alarm, clock_of, wake
+from heeler.supervisors.timing import GRACE, Alarm, Timers, clock_of, wake
 
 logger = logging.getLogger("heeler")
 
@@ -154,7 +154,8 @@ class WorkerPool:
         self._alive = 0
         self._starting = 0
         self._closing = False
-        self._trim_alarm = Alarm(self._loop, self._trim)
+        self._timers = Timers(self._loop)
+        self._trim_alarm = Alarm(self._timers, self._trim)
 
     def lend(self, borrower: Borrower) -> bool:
         """Give a borrower the next free worker. Returns False if it has to wait for that."""
@@ -195,6 +196,7 @@ class WorkerPool:
     async def close(self) -> None:
         self._closing = True
         self._trim_alarm.close()
+        self._timers.close()
         while waiter := self._next_waiter():
             waiter.refuse(ScopeClosed())
         await self._scope.close(GRACE)
