@@ -140,4 +140,4 @@ def longest_pause_after(faults: int) -> float:
 
 
 def milliseconds(seconds: float) -> float:
-    return int(seconds * 1e6 + 0.5) / 1000
+    return (seconds * 1e6 + 0.5) // 1 / 1000

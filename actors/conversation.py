@@ -38,12 +38,12 @@ class Failures(msgspec.Struct, frozen=True, gc=False):
 
 class Conversation:
     __slots__ = (
-        "_asked",
         "_first",
         "_last",
         "_new_reads",
         "_reads",
         "archive",
+        "asked",
         "calls",
         "compacted",
         "concluding",
@@ -63,12 +63,12 @@ class Conversation:
         """How many the model has asked for, in all attempts."""
         self.reply: ModelReplied | None = None
         """The model's latest, until it is asked again."""
-        self._asked: Sequence[ToolCall] = ()
+        self.asked: dict[int, ToolCall] = {}
+        """The calls of that reply, by number."""
+        self.results: dict[int, str] = {}
         self.first_number = 1
         if submitted.is_call:
-            self._asked, self.calls = [ToolCall("", submitted.agent, submitted.prompt)], 1
-        self.results: dict[int, str] = {}
-        """To the calls of that reply, by number."""
+            self.asked[1], self.calls = ToolCall("", submitted.agent, submitted.prompt), 1
         self.concluding = False
         self._reads: dict[tuple[str, str], CallRecord] = {}
         """The latest result for each tool and digest of arguments, in the finished steps."""
@@ -81,20 +81,13 @@ class Conversation:
         self.archive: Sequence[Message] = ()
         self._first = self._last = Snapshot(0, len(self.messages), 0, {})
 
-    def unanswered(self) -> list[tuple[int, ToolCall]]:
-        """The calls of the latest reply that have no result, each with its number."""
-        if not self.results:
-            return list(enumerate(self._asked, self.first_number))
-        numbered = enumerate(self._asked, self.first_number)
-        return [(number, asked) for number, asked in numbered if number not in self.results]
-
     def latest_read(self, tool: str, digest: str) -> CallRecord | None:
         return self._new_reads.get((tool, digest)) or self._reads.get((tool, digest))
 
     def transcript(self) -> list[Message]:
         """The messages, and the results that the model has yet to be sent."""
-        numbered = enumerate(self._asked, self.first_number)
-        return self.messages + [Message("tool", self.results[n], (), it.id) for n, it in numbered]
+        asked = self.asked.items()
+        return self.messages + [Message("tool", self.results[n], (), it.id) for n, it in asked]
 
     def open_with(self, note: str) -> None:
         self.messages.insert(0, Message("user", note))
@@ -116,17 +109,20 @@ class Conversation:
         self.concluding = event.last
 
     def _finish_step(self, values: dict[str, str]) -> None:
-        for number, asked in enumerate(self._asked, self.first_number):
-            self.messages.append(Message("tool", self.results[number], (), asked.id))
+        messages = self.messages
+        for number, asked in self.asked.items():
+            messages.append(Message("tool", self.results[number], (), asked.id))
         self._reads |= self._new_reads
-        self.reply, self._asked, self.results, self._new_reads = None, (), {}, {}
-        self._last = Snapshot(self.step, len(self.messages), self.calls, values.copy())
+        self.reply, self.asked, self.results, self._new_reads = None, {}, {}, {}
+        self._last = Snapshot(self.step, len(messages), self.calls, values.copy())
 
     def note_reply(self, event: ModelReplied) -> None:
         self.messages.append(event.message)
         self.reply, self.step, self.note = event, event.step, None
-        self._asked, self.first_number = event.message.tool_calls, self.calls + 1
-        self.calls += len(self._asked)
+        self.first_number = self.calls + 1
+        for call in event.message.tool_calls:
+            self.calls += 1
+            self.asked[self.calls] = call
 
     def note_result(self, event: CallEnded) -> None:
         record = event.record
@@ -150,7 +146,7 @@ class Conversation:
         if event.note is not None:
             self.messages.append(Message("user", event.note))
         self.step, self.reply, self.results, self.failures = kept.step, None, {}, {}
-        self.concluding, self.note, self._asked, self._new_reads = False, None, (), {}
+        self.concluding, self.note, self.asked, self._new_reads = False, None, {}, {}
         if event.to_start:
             self._reads = {}
         return kept

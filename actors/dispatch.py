@@ -31,7 +31,7 @@ class Dispatcher:
     async def try_once(self, call: Call, station: Station) -> Verdict:
         job, tool = self._job, station.tool
         call.attempts += 1
-        window = max(min(tool.timeout, job.budget.horizon - job.clock()), 0)
+        due, _ = job.budget.window(now := job.clock(), tool.timeout, "tool")
         job.record(
             CallStarted(
                 call.id,
@@ -39,7 +39,7 @@ class Dispatcher:
                 call.key,
                 call.args,
                 call.attempts,
-                milliseconds(window),
+                milliseconds(due - now if due > now else 0),
                 tool.effect,
                 call.number,
                 call.digest,
@@ -63,8 +63,8 @@ class Dispatcher:
             if only and call.id != only:
                 continue
             held = reply.verdict is None and not reply.withdraw(why)
-            if held and call.station and call.station.executor.alive:
-                call.station.executor.tell(Abort(call.id, why, unless_started))
+            if held and call.station:
+                call.station.executor.tell_if_alive(Abort(call.id, why, unless_started))
 
     async def abort(self, why: Failure) -> None:
         """Stop every try, and wait for the verdicts."""

@@ -51,3 +51,7 @@ class Facilities(msgspec.Struct, frozen=True):
     @property
     def can_suspend(self) -> bool:
         return self.lease is not None
+
+    @property
+    def in_cluster(self) -> bool:
+        return self.lease is not None and self.lease.in_cluster

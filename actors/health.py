@@ -56,8 +56,7 @@ async def _look(check: Station, facilities: Facilities) -> Verdict:
         Context(),
         reply,
     )
-    if check.executor.alive:
-        check.executor.tell(invoke)
+    check.executor.tell_if_alive(invoke)
     await reply.arrival
     assert reply.verdict is not None
     return reply.verdict

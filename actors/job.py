@@ -251,11 +251,9 @@ class Job(msgspec.Struct, eq=False):
     def release(self) -> None:
         """This runtime is done with the task."""
         self.released = True
-        # Cycles that would wait for the collector.
-        self.log.on_superseded = self.premises = self.tries = None
+        self.premises = self.tries = None  # cycles that would wait for the collector
         wake(self.quiet)
-        if self.log.audience is not None:
-            self.log.audience.close()
+        self.log.close()
         self.facilities.on_release(self)
         self.wake_waiters()
 

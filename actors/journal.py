@@ -57,11 +57,11 @@ class Journal:
 
     def store_now(self, log: TaskLog) -> None:
         if self.instant is not None:
-            while log._lines and log.refusal is None:
-                if self.instant.append_now(entry := log._entry()):
-                    log._confirm(entry.last_seq)
+            while log.unstored and log.refusal is None:
+                if self.instant.append_now(entry := log.next_entry()):
+                    log.confirm(entry.last_seq)
                 else:
-                    log._supersede()
+                    log.supersede()
             return
         self._due[log] = None
         if not self._writer_called:
@@ -101,8 +101,8 @@ class Journal:
             self.store_now(log)
 
     async def _commit(self, logs: list[TaskLog]) -> None:
-        writing = [log for log in logs if log._lines and not log.refusal]
-        entries = [log._entry() for log in writing]
+        writing = [log for log in logs if log.unstored and not log.refusal]
+        entries = [log.next_entry() for log in writing]
         try:
             refused = await self.store.append(entries) if entries else ()
         except JournalError as error:
@@ -111,7 +111,7 @@ class Journal:
             self.failed_at = self.now()
             for log in logs:
                 del self._due[log]
-                log._fail(error)
+                log.fail(error)
                 if log.refusal is None:
                     self.store_soon(log, _RETRY_AFTER)
             return
@@ -121,12 +121,12 @@ class Journal:
             self._lingering.pop(log, None)
         for place, (log, entry) in enumerate(zip(writing, entries, strict=True)):
             if place in refused:
-                log._supersede()
+                log.supersede()
             else:
-                log._confirm(entry.last_seq)
+                log.confirm(entry.last_seq)
         for log in logs:
-            if log._lines and not log.refusal:
-                (self.store_now if log._waiters else self.store_soon)(log)
+            if log.unstored and not log.refusal:
+                (self.store_now if log.waiters else self.store_soon)(log)
 
 
 class Flush:

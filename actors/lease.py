@@ -38,12 +38,13 @@ class Lease:
         self.seconds = seconds
         self._now, self._doubted = journal.now, journal.doubted
         self._clock = clock_of(journal.loop)
-        self.permit = Permit() if isinstance(store, ClusterStore) else None
+        self.in_cluster = isinstance(store, ClusterStore)
+        self.permit = Permit() if self.in_cluster else None
         """In a cluster, all work stops before the lease runs out, even if this host is frozen."""
         self.holds_until = self._expires_at = -inf
         """On the loop's clock."""
         # In a cluster only heartbeats count: clones of one machine may agree in all else.
-        machine = "" if self.permit else _machine()
+        machine = "" if self.in_cluster else _machine()
         about = socket.gethostname(), tuple(agents), slots
         self._owner = Owner(journal.owner, machine, os.getpid(), _process(os.getpid()), 0, *about)
 
@@ -54,7 +55,7 @@ class Lease:
 
     async def renew(self) -> bool:
         """False if there was no lease to renew: it is new, or another runtime has ended it."""
-        held_for = self.seconds - (max(0.15 * self.seconds, TO_KILL) if self.permit else 0)
+        held_for = self.seconds - (max(0.15 * self.seconds, TO_KILL) if self.in_cluster else 0)
         began, until = time.monotonic(), self._clock() + held_for
         expires_at = self._now() + self.seconds
         kept = await self.store.renew(msgspec.structs.replace(self._owner, expires_at=expires_at))

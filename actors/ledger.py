@@ -128,10 +128,7 @@ class Ledger:
             kind: ResidueKind | None = None
             name, said = intent.started.tool, "took effect"
             if intent.outcome == "unknown":
-                kind, said = (
-                    "unknown_effect",
-                    "was started, and whether it took effect is not known",
-                )
+                kind, said = "unknown_effect", f"was started, and whether it {said} is not known"
             elif intent in to_undo:
                 kind, said = "pending_undo", f"{said}, and its undo goes on"
             elif intent.outcome == "done" and intent.undo == "unknown":
@@ -176,12 +173,11 @@ class Ledger:
     def note_end(self, event: CallEnded) -> None:
         record = event.record
         if event.serves is not None:
+            why = record.error and record.error.message
             if record.error and record.tool.endswith(".undo"):
-                self.intents[event.serves].undo_failure = f"Its undo failed: {record.error.message}"
+                self.intents[event.serves].undo_failure = f"Its undo failed: {why}"
             elif record.error and record.tool.endswith(".check"):
-                self.intents[
-                    event.serves
-                ].check_failure = f"Its check failed: {record.error.message}"
+                self.intents[event.serves].check_failure = f"Its check failed: {why}"
         elif record.error and record.error.code == "already_done":
             self._warning.add(record.tool)
         elif record.status in ("completed", "degraded") and record.key in self.intents:

@@ -1,10 +1,10 @@
 """The limits on one task."""
 
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
-from heeler.supervisors.options import check_count, check_seconds, nearest
+from heeler.supervisors.options import check_count, check_names, check_seconds
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,9 +33,7 @@ class Limits:
     """Tokens that the model can take in. Near that, the conversation is compacted."""
 
     def __new__(cls, **named: Any) -> Self:
-        known = [field.name for field in fields(cls)]
-        for name in named.keys() - known:
-            raise TypeError(f"There is no limit {name!r}.{nearest(name, known)}")
+        check_names(named, cls.__dataclass_fields__, "There is no limit")
         limits = super().__new__(cls)
         vars(limits)["_named"] = named
         return limits

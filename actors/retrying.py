@@ -14,7 +14,6 @@ from heeler.actors.model import ToolCall
 from heeler.actors.records import CallRecord
 from heeler.actors.station import Station
 from heeler.actors.stops import Ending
-from heeler.actors.store import ClusterStore
 from heeler.actors.text import clip
 from heeler.actors.tool import BaseTool, Role
 from heeler.actors.tries import circuit_open
@@ -79,7 +78,7 @@ class Retrier:
             wait = inf if alive else intent.quiet_at + station.tool.settle - job.now()
             wait = 0 if station.tool.checks_are_final else wait
             if wait > 0 and not at_once:
-                if wait == inf or not self._can_wait(wait, checker):
+                if wait == inf or not self.can_wait(wait, checker):
                     return
                 await asyncio.sleep(wait)
             looked = await self._run(checker, intent.record(), f"{key}.{name}")
@@ -96,15 +95,19 @@ class Retrier:
     def _may_wake(self, tool: BaseTool) -> bool:
         """A worker that is only frozen looks dead, and its wardens can kill only processes."""
         in_a_process = tool.isolation == "process" or isinstance(tool, Command)
-        return isinstance(self._job.facilities.store, ClusterStore) and not in_a_process
+        return self._job.facilities.in_cluster and not in_a_process
 
     async def undo(self, intent: Intent, station: Station) -> None:
         key = intent.started.key
         await self._run(station.companions["undo"], intent.record(), f"{key}.undo", f"{key}-undo")
 
-    def owe_hook(self, station: Station, record: CallRecord) -> None:
-        if hook := station.companions.get(_HOOKS.get(record.status, "on_failure")):
-            self._job.owed_hooks += ((hook, record),)
+    def owe_hook(self, call: Call, verdict: Verdict) -> None:
+        """Once for each tool that was really tried."""
+        if call.station and call.station.companions and call.verdict is not None:
+            record = call.record(verdict, self._job.clock())
+            if hook := call.station.companions.get(_HOOKS.get(record.status, "on_failure")):
+                self._job.owed_hooks += ((hook, record),)
+        call.verdict = None
 
     async def run_hooks(self) -> None:
         job = self._job
@@ -188,7 +191,7 @@ class Retrier:
             wait = ruling
         if not station.circuit.closed and station.circuit.open_for(job.clock() + wait):
             return circuit_open(tool)
-        if (wait or call.verdict) and not self._can_wait(wait, station):
+        if (wait or call.verdict) and not self.can_wait(wait, station):
             message = (
                 f"Not run: {tool.name} must be left alone for {wait:.3g} s, which is too long."
             )
@@ -203,7 +206,7 @@ class Retrier:
         busy = self.dispatcher.busy.items()
         return next((reply.arrival for other, reply in busy if other.station is station), None)
 
-    def _can_wait(self, wait: float, station: Station) -> bool:
+    def can_wait(self, wait: float, station: Station) -> bool:
         return self._job.budget.can_wait(self._job.clock(), wait, station.pace, self._after)
 
     async def _run(

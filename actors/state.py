@@ -7,7 +7,7 @@ import msgspec
 
 from heeler.actors.requests import ListState, ReadState, StateRequest, StateText, WriteState
 from heeler.actors.text import clean
-from heeler.actors.values import check_depth, to_json
+from heeler.actors.values import storable_json
 
 MAX_STATE = 2**20
 """Characters in all names and values together."""
@@ -66,9 +66,4 @@ class State(MutableMapping[str, Any]):
 
 
 def _encode(name: str, value: object) -> str:
-    try:
-        text = to_json(value).decode()
-        check_depth(text)
-    except (TypeError, ValueError, RecursionError) as error:
-        raise TypeError(f"ctx.state[{name!r}] cannot be stored: {error}.") from None
-    return text
+    return storable_json(value, f"ctx.state[{name!r}] cannot be stored")

@@ -64,7 +64,7 @@ class Steward(Actor):
 
     def _keep(self, lease: Lease) -> None:
         self._arm(lease)
-        renew_every = lease.seconds / (6 if lease.permit else 3)
+        renew_every = lease.seconds / (6 if lease.in_cluster else 3)
         self.spawn(_every(renew_every, "renew its lease", lambda: self._renew(lease)))
         self.spawn(_every(LOOK_EVERY, "look for tasks to adopt", lambda: self._look(lease)))
         if self._slots.count:
@@ -85,7 +85,7 @@ class Steward(Actor):
         if self._running_out is not None:
             self._running_out.cancel()
         call_at = self.timers.loop.call_at
-        if lease.permit is not None:
+        if lease.in_cluster:
             self._running_out = call_at(lease.holds_until, self._let_all_go)
         else:  # a little early, so that the holders have stopped before others can take their locks
             early = lease.holds_until - 0.1 * lease.seconds

@@ -43,12 +43,10 @@ class TaskLog:
         "_encode",
         "_heading",
         "_journal",
-        "_lines",
         "_lingers",
         "_listeners",
         "_now",
         "_status",
-        "_waiters",
         "audience",
         "ended",
         "loop",
@@ -58,7 +56,9 @@ class TaskLog:
         "seq",
         "stored",
         "task_id",
+        "unstored",
         "version",
+        "waiters",
     )
 
     def __init__(self, journal: "Journal", task_id: str, submitted: TaskSubmitted) -> None:
@@ -79,8 +79,8 @@ class TaskLog:
         self._heading = _heading_of(submitted, submitted.at or journal.now())
         observers = journal.observers
         self.audience = Audience(observers, task_id, submitted) if observers else None
-        self._lines: list[bytes] = []
-        self._waiters: list[tuple[int, asyncio.Future[None]]] = []
+        self.unstored: list[bytes] = []
+        self.waiters: list[tuple[int, asyncio.Future[None]]] = []
         self.ended: TaskEnded | None = None
         """Set before that event is added, like `needs`."""
         self._now, self._encode = journal.now, journal.encode
@@ -102,18 +102,15 @@ class TaskLog:
         return log
 
     def add(self, event: Event) -> None:
-        self.seq = seq = self.seq + 1
+        seq = self.seq + 1
         force_setattr(event, "seq", seq)
         force_setattr(event, "at", self._now())
         force_setattr(event, "version", self.version)
-        try:
-            self._lines.append(self._encode(event))
-        except BaseException:
-            self.seq -= 1
-            raise
+        self.unstored.append(self._encode(event))
+        self.seq = seq
         if self._listeners:
             self._journal.store_now(self)
-        elif self._lingers and len(self._lines) == 1:
+        elif self._lingers and len(self.unstored) == 1:
             self._journal.store_soon(self)
 
     def restate(self, status: str) -> None:
@@ -127,15 +124,15 @@ class TaskLog:
 
     def commit(self) -> asyncio.Future[None]:
         """Done when every event so far is stored. Fails with `JournalError`."""
-        if self.refusal is None and self._lines:
+        if self.refusal is None and self.unstored:
             self._journal.store_now(self)
-        if self.refusal is None and not self._lines:
+        if self.refusal is None and not self.unstored:
             return self._journal.stored_already
         done = self.loop.create_future()
         if self.refusal is not None:
             done.set_exception(self.refusal)
         else:
-            self._waiters.append((self.seq, done))
+            self.waiters.append((self.seq, done))
         return done
 
     def once_stored(self, then: Callable[[BaseException | None], None]) -> None:
@@ -152,7 +149,7 @@ class TaskLog:
             self._listeners = set()
         written = self.loop.create_future()
         self._listeners.add(written)
-        if self._lines:
+        if self.unstored:
             self._journal.store_now(self)
         try:
             await written
@@ -163,10 +160,16 @@ class TaskLog:
         for written in self._listeners or ():
             wake(written)
 
-    def _entry(self) -> Entry:
-        count, lines, needs = len(self._lines), b"\n".join(self._lines), self.needs
+    def close(self) -> None:
+        """This owner adds no more."""
+        self.on_superseded = None
+        if self.audience is not None:
+            self.audience.close()
+
+    def next_entry(self) -> Entry:
+        count, lines, needs = len(self.unstored), b"\n".join(self.unstored), self.needs
         if len(lines) > _BYTES_PER_ENTRY and count > 1:
-            count, lines, needs = 1, self._lines[0], "owner"
+            count, lines, needs = 1, self.unstored[0], "owner"
         last, ended = self.stored + count, self.ended
         status, at = (
             (ended.status, ended.at) if ended and 0 < ended.seq <= last else (self._status, None)
@@ -186,30 +189,30 @@ class TaskLog:
             plain,
         )
 
-    def _confirm(self, seq: int) -> None:
-        del self._lines[: seq - self.stored]
+    def confirm(self, seq: int) -> None:
+        del self.unstored[: seq - self.stored]
         self.stored, self._claiming = seq, False
         if self.audience is not None:
             self.audience.show_up_to(seq)
         if self._listeners:
             self.wake_listeners()
-        while self._waiters and self._waiters[0][0] <= seq:
-            wake(self._waiters.pop(0)[1])
+        while self.waiters and self.waiters[0][0] <= seq:
+            wake(self.waiters.pop(0)[1])
 
-    def _supersede(self) -> None:
+    def supersede(self) -> None:
         self.refusal = Superseded(f"Task {self.task_id} has passed to another owner.")
         if self.on_superseded is not None:
             self.on_superseded()
-        self._fail(self.refusal)
+        self.fail(self.refusal)
 
-    def _fail(self, error: JournalError) -> None:
+    def fail(self, error: JournalError) -> None:
         if self._claiming:
             # The submitter hears that the task was refused, so it must never appear later.
             self.refusal = error
             # Unless it is superseded: then its submitter follows it to the new owner.
             withdrawn = not self.stored and not isinstance(error, Superseded)
             self._journal.doubted[self.task_id] = withdrawn
-        waiters, self._waiters = self._waiters, []
+        waiters, self.waiters = self.waiters, []
         for _, done in waiters:
             if not done.done():
                 done.set_exception(error)

@@ -25,7 +25,13 @@ from heeler.actors.host_state import reliance_on_host
 from heeler.actors.model import ToolSpec
 from heeler.actors.signature import Signature, read_docstring
 from heeler.actors.values import encode_value
-from heeler.supervisors.options import check_choice, check_count, check_seconds, nearest
+from heeler.supervisors.options import (
+    check_choice,
+    check_count,
+    check_names,
+    check_seconds,
+    nearest,
+)
 from heeler.supervisors.origins import package_of
 from heeler.supervisors.processes.commands import check_usage
 
@@ -359,9 +365,7 @@ def tool(
 
 def check_limits(name: str, limits: ToolLimits) -> None:
     """Without the tool, which an MCP server may be yet to list."""
-    known = ToolLimits.__annotations__
-    for limit in limits.keys() - known.keys():
-        raise TypeError(f"Tool {name!r} has no limit {limit!r}.{nearest(limit, known)}")
+    check_names(limits, ToolLimits.__annotations__, f"Tool {name!r} has no limit")
     BaseTool(name, "write", "local", {})._read_limits(limits)
 
 

@@ -9,8 +9,9 @@ from heeler.actors.call import Call
 from heeler.actors.events import CallEnded
 from heeler.actors.job import Job
 from heeler.actors.ledger import Intent, Ledger
-from heeler.actors.permissions import allowed, permit
+from heeler.actors.permissions import permit
 from heeler.actors.retrying import Retrier
+from heeler.actors.second_best import from_shelf, may_stand_in, second_best
 from heeler.actors.shelf import shelf_key
 from heeler.actors.station import Station
 from heeler.actors.stops import Ending
@@ -22,7 +23,6 @@ from heeler.supervisors.scope import Scope
 NO_TIME = Failure("no_time", "task", "Not run: the task has too little time left.")
 _NO_TIME_TO_GO_ON = Failure("no_time", "task", "It was interrupted, and no time is left to go on.")
 _STEP_OVER = Failure("no_time", "step", "Not run: this step's time had run out.")
-_TOOL_IS_DOWN = ("circuit_open", "retries_spent", "backing_off", "withdrawn", "still_running")
 
 
 def _runs_beside_others(pair: tuple[Call, Station]) -> bool:
@@ -85,8 +85,10 @@ class ToolCalls:
             self._end(call, verdict)
 
     def _unanswered(self) -> list[Call]:
-        job, calls = self._job, []
-        for number, asked in job.state.conversation.unanswered():
+        job, conversation, calls = self._job, self._job.state.conversation, []
+        for number, asked in conversation.asked.items():
+            if number in conversation.results:
+                continue
             if (call := self._open.get(number)) is None:
                 station = job.stations.get(asked.name)
                 call = self._open[number] = Call(job, asked, f"{job.id}-{number}", number, station)
@@ -127,8 +129,11 @@ class ToolCalls:
 
         if tool.guarded and tool.effect == "read" and (no := await permit(job, call, tool)):
             return self._refuse(call, no)
-        if tool.cache_for and self._from_shelf(call, station, tool.cache_for, state.changed_at):
-            return None
+        if tool.cache_for and (
+            kept := from_shelf(job, call, station, tool.cache_for, state.changed_at)
+        ):
+            call.source = "cache"
+            return self._end(call, kept)
         if state.ledger is not None and tool.effect in ("keyed", "write") and not call.attempts:
             earlier = await self._consult(state.ledger, call)
             if isinstance(earlier, Failure):
@@ -142,8 +147,8 @@ class ToolCalls:
             return self._refuse(call, no)
 
         verdict = await self.retrier.pursue(call, call.station or station)
-        if verdict.failure is not None and self._is_down(call, verdict.failure):
-            await self._find_another_way(call, station, verdict)
+        if verdict.failure is not None and may_stand_in(job, call, verdict.failure):
+            self._end(call, *await second_best(job, self.retrier, call, station, verdict))
         else:
             self._end(call, verdict)
         if job.owed_hooks:
@@ -161,70 +166,10 @@ class ToolCalls:
                 await self.retrier.check(intent, station, at_once=False)
         return ledger.admit(name, call.digest, kin)
 
-    def _is_down(self, call: Call, failure: Failure) -> bool:
-        """Whether something else may stand in. Nothing may while an outcome is unknown."""
-        down = failure.fault or failure.code in _TOOL_IS_DOWN
-        return down and call.outcome == "none" and not self._job.stopping
-
-    async def _find_another_way(self, call: Call, own: Station, verdict: Verdict) -> None:
-        """A fallback tool, then the last good result, then the default; each says what it is."""
-        tool, cause = own.tool, verdict.failure
-        while (
-            call.station
-            and (fallback := call.station.fallback)
-            and await self._may_use(call, fallback)
-        ):
-            self._owe_hook(call, verdict)
-            call.fall_back(fallback)
-            await self.retrier.run_hooks()
-            verdict = await self.retrier.pursue(call, fallback)
-            if verdict.failure is None or not self._is_down(call, verdict.failure):
-                return self._end(call, verdict, cause)
-        if tool.stale_for or tool.default:
-            self._owe_hook(call, verdict)
-            if tool.stale_for and self._from_shelf(call, own, tool.stale_for, 0.0, cause):
-                return None
-        if tool.default:
-            call.source = "default"
-            return self._end(call, Verdict(tool.default, None), cause)
-        self._end(call, verdict)
-
-    async def _may_use(self, call: Call, fallback: Station) -> bool:
-        job, ledger = self._job, self._job.state.ledger
-        try:
-            fallback.tool.check_arguments(call.arguments)
-        except Exception:
-            return False
-        if ledger and ledger.admit(name := fallback.tool.name, call.digest, (name,)) is not None:
-            return False
-        in_time = job.budget.can_wait(job.clock(), 0.0, fallback.pace, self._model_pace)
-        return in_time and await allowed(job, fallback.tool)
-
-    def _from_shelf(
-        self, call: Call, station: Station, age: float, after: float, cause: Failure | None = None
-    ) -> bool:
-        """End a call with an earlier result, from within `age` and later than `after`."""
-        job, now = self._job, self._job.now()
-        assert station.shelf is not None
-        key = shelf_key(job.state.submitted, call.digest)
-        found = station.shelf.get(key, after=max(now - age, after, job.state.attempt_at))
-        if found is not None:
-            call.source = "cache" if cause is None else "stale"
-            self._end(call, Verdict(found[1], None), cause, now - found[0])
-        return found is not None
-
-    def _owe_hook(self, call: Call, verdict: Verdict) -> None:
-        """Once for each tool that was really tried."""
-        if call.station and call.station.companions and call.verdict is not None:
-            self.retrier.owe_hook(call.station, call.record(verdict, self._job.clock()))
-        call.verdict = None
-
     def _refuse(self, call: Call, why: Failure) -> None:
         self._end(call, Verdict(None, why, started=False))
 
-    def _end(
-        self, call: Call, verdict: Verdict, cause: Failure | None = None, age: float = 0.0
-    ) -> None:
+    def _end(self, call: Call, verdict: Verdict, cause: Failure | None = None) -> None:
         job, station, value = self._job, call.station, verdict.value
         if job.stopping and self.retrier.left_open(verdict):
             return
@@ -240,7 +185,7 @@ class ToolCalls:
             if verdict.note:
                 shown = f"[{verdict.note}]\n{shown}"
             if record.source is not None:
-                shown = wording.labelled(shown, record, (station or own).tool, age)
+                shown = wording.labelled(shown, record, (station or own).tool, verdict.age)
             if reading and not value.lost:
                 digest = call.digest
                 shown = self._note_read(call, own, value, record.value, shown)
@@ -251,7 +196,7 @@ class ToolCalls:
         if not reading:
             job.log.hurry()  # a crash must not make a known outcome unknown
         if station is not None and station.companions:
-            self._owe_hook(call, verdict)
+            self.retrier.owe_hook(call, verdict)
 
     def _note_read(self, call: Call, own: Station, value: Value, read: object, shown: str) -> str:
         state = self._job.state

@@ -132,25 +132,26 @@ class Try:
         self.scope.guard = self._guard
 
     def start(self) -> None:
-        site = self._site
-        site.running[self.invoke.call_id] = self
+        site, invoke = self._site, self.invoke
+        site.running[invoke.call_id] = self
         plain_worker = self.tool.isolation == "process" and self.tool.intercept is None
         if plain_worker and site.workplace.slots is None and site.circuit.closed:
             site.runner(self)  # it only waits for a message, which takes no task
         else:
-            work = self._run()
-            self.scope.lead = asyncio.Task(work, loop=self.loop, context=self.invoke.variables)
+            self.scope.lead = asyncio.Task(
+                self._run(), loop=self.loop, name=invoke.call_id, context=invoke.variables
+            )
 
     def complete(self, answer: Value | Failure) -> None:
         """The tool has returned or failed. Whatever else is in the scope is stopped."""
         failure = None
-        if isinstance(answer, Failure):
-            failure = answer
-        else:
+        if isinstance(answer, Value):
             self._value = answer
+        else:
+            failure = answer
         if self._sweeper is None and self.scope.empty:
             self._failure = failure
-            self._finish([])
+            self._finish(())
         elif not self.scope.closed:
             self.interrupt(failure)
 
@@ -254,9 +255,9 @@ class Try:
             leftovers = await self.scope.close(self.invoke.grace, by=by)
         except asyncio.CancelledError:  # the whole loop is being shut down
             leftovers = await self.scope.close(0, by=by)
-        self._finish(leftovers)
+        self._finish(tuple(leftovers))
 
-    def _finish(self, leftovers: list[Leftover]) -> None:
+    def _finish(self, leftovers: tuple[Leftover, ...]) -> None:
         self.scope.seal()
         self._alarm.close()
         if self._context is not None:
@@ -275,7 +276,7 @@ class Try:
         del self._site.running[self.invoke.call_id]
         doubtful = self._doubtful and self._failure is not None
         verdict = Verdict(
-            self._value, self._failure, self.started, seconds, printed, tuple(leftovers), doubtful
+            self._value, self._failure, self.started, seconds, printed, leftovers, doubtful
         )
         if self.note:
             verdict = verdict.with_note(self.note)

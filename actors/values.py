@@ -58,6 +58,15 @@ def to_json(value: object) -> bytes:
         return _encode(_cleaned(msgspec.to_builtins(value, enc_hook=_as_builtin)))
 
 
+def storable_json(value: object, complaint: str) -> str:
+    """For data that the user gives. Raises TypeError, whose message begins with `complaint`."""
+    try:
+        check_depth(json := to_json(value).decode())
+    except (TypeError, ValueError, RecursionError) as error:
+        raise TypeError(f"{complaint}: {error}.") from None
+    return json
+
+
 def check_depth(json: str) -> None:
     """Refuse JSON so deep that a later step, further down the stack, might overflow on it."""
     if len(json) > MAX_DEPTH and json.count("[") + json.count("{") > MAX_DEPTH:

@@ -47,6 +47,8 @@ class Verdict(msgspec.Struct, frozen=True):
     """The value proves nothing: it came after a cancellation, or a task of the call failed."""
     note: str = ""
     """What the model should know besides the value."""
+    age: float = 0.0
+    """Of a value that an earlier call gave."""
 
     def with_note(self, note: str) -> "Verdict":
         failure = self.failure

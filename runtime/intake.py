@@ -21,7 +21,7 @@ from heeler.actors.secrets import Secrets
 from heeler.actors.store import Store, read_events
 from heeler.actors.text import clean
 from heeler.actors.tool import BaseTool
-from heeler.actors.values import check_depth, to_json
+from heeler.actors.values import storable_json, to_json
 from heeler.history import read_history
 from heeler.roster import Roster
 
@@ -129,11 +129,7 @@ def _storable(data: object) -> Any:
     """As it will be after a restart."""
     if data is None:
         return None
-    try:
-        json = to_json(data).decode()
-        check_depth(json)
-    except (TypeError, ValueError, RecursionError) as error:
-        raise TypeError(f"data must have a JSON form: {error}.") from None
+    json = storable_json(data, "data must have a JSON form")
     if len(json) > MAX_DATA:
         raise ValueError(f"data has {len(json):,} characters; the limit is {MAX_DATA:,}.")
     return msgspec.json.decode(json)

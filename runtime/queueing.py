@@ -63,5 +63,4 @@ class Queue:
     def _stored(self, log: TaskLog) -> None:
         self._storing -= 1
         self._roster.slots.bell.set()
-        if log.audience is not None:
-            log.audience.close()
+        log.close()

@@ -21,7 +21,7 @@ from heeler.actors.settler import Settler
 from heeler.actors.single_call import ResumedCall
 from heeler.actors.station import Station
 from heeler.actors.stops import SUSPENDED, Ending
-from heeler.actors.store import ClusterStore, SharedStore, read_log
+from heeler.actors.store import SharedStore, read_log
 from heeler.actors.task_log import TaskLog
 from heeler.actors.task_state import TaskState
 from heeler.actors.words import Word
@@ -61,7 +61,7 @@ class Recovery:
         async with self._turn:
             while slots.count != 0 and (free := roster.free):
                 most = None if slots.count is None else min(free, _AT_ONCE)
-                if most and not isinstance(store, ClusterStore):
+                if most and not roster.facilities.in_cluster:
                     most += len(self._skipped)  # these stay at the head of the queue
                 orphans = self._in_hand or await store.orphans(self._briefs, self._tools, most)
                 if most is None:
@@ -109,7 +109,7 @@ class Recovery:
                         claimed += 1
                         continue
                     self._skip(task_id)
-                if isinstance(store, ClusterStore) and not urgent:
+                if roster.facilities.in_cluster and not urgent:
                     roster.journal.doubted.setdefault(task_id, False)  # which gives it back
         return claimed
 

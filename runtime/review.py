@@ -45,8 +45,7 @@ async def resolve(
             if not races_left:
                 raise
         finally:
-            if log.audience is not None:
-                log.audience.close()
+            log.close()
 
 
 def check_note(note: object, name: str = "note") -> None:

@@ -43,7 +43,7 @@ class Adopter(Protocol):
 class Roster:
     facilities: Facilities
     tree: Address
-    recovery: "Adopter"
+    recovery: Adopter
     """These exist only once the tree does."""
 
     def __init__(self, journal: Journal, tuning: Tuning, slots: int | None) -> None:
@@ -64,7 +64,7 @@ class Roster:
     def free(self) -> int:
         """How many more tasks it may begin now."""
         lease = self.facilities.lease
-        cut_off = lease is not None and lease.permit is not None and not lease.holds
+        cut_off = lease is not None and lease.in_cluster and not lease.holds
         return 0 if self.leaving or cut_off else int(max(min(self.room, self.slots.free), 0))
 
     @property
@@ -91,8 +91,7 @@ class Roster:
         log = TaskLog(self.journal, new_task_id(), submitted)
         job = Job.of(log, TaskState.new(submitted), limits, stations, self.facilities)
         if start is not None and not start(job):
-            if log.audience is not None:
-                log.audience.close()
+            log.close()
             raise Overloaded("The planners' supervisor is restarting. Try again.")
         log.add(submitted)
         self.jobs[job.id] = job

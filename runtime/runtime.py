@@ -28,7 +28,13 @@ from heeler.history import History
 from heeler.intake import call_submission, limits_for, task_submission
 from heeler.readiness import Readiness
 from heeler.stores import DEFAULT_STORE, is_postgres
-from heeler.supervisors.options import check_choice, check_count, check_seconds, nearest
+from heeler.supervisors.options import (
+    check_choice,
+    check_count,
+    check_names,
+    check_seconds,
+    nearest,
+)
 from heeler.supervisors.static import Supervisor
 from heeler.task import Task
 from heeler.telling import stored_state
@@ -338,8 +344,8 @@ def wrap_for(runtime: Callable[[], Runtime], tool: BaseTool, options: WrapOption
 
 
 def _check_options(options: Mapping[str, Any], kind: type) -> None:
-    for name in options.keys() - kind.__annotations__.keys() if options else ():
-        raise TypeError(f"A task has no option {name!r}.{nearest(name, kind.__annotations__)}")
+    if options:
+        check_names(options, kind.__annotations__, "A task has no option")
 
 
 def _by_name(agents: Iterable[Agent]) -> dict[str, Agent]:

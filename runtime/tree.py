@@ -98,10 +98,9 @@ class Tree:
         """Start a task's planner or settler. Gives a way to tell it things while it is there."""
         spec = Child(name, factory, restart="temporary", deadline=None, startup=None, shutdown=10)
         try:
-            actor = self._planners.start_child(spec)
+            return self._planners.start_child(spec).tell_if_alive
         except (ActorDeadError, Overloaded):
             return None
-        return lambda message: actor.tell(message) if actor.alive else None
 
     def stands(self) -> bool:
         return self._planners.running
@@ -142,8 +141,8 @@ class Tree:
             self._lagged_at = self._clock()
 
     def _patrol(self) -> None:
-        if "keeper" in self.root and self.root["keeper"].alive:
-            self.root["keeper"].tell(CheckKeeper(STUCK_AFTER))
+        if "keeper" in self.root:
+            self.root["keeper"].tell_if_alive(CheckKeeper(STUCK_AFTER))
         reported, self._stuck = self._stuck, set(self.root.busy_since(self._clock() - STUCK_AFTER))
         for path, _ in self._stuck - reported:
             logger.warning("Actor %r has been stuck on one message for %g s", path, STUCK_AFTER)

@@ -20,6 +20,7 @@ from heeler.actors.records import CallRecord
 from heeler.actors.task_state import TaskState
 from heeler.actors.tool import BaseTool
 from heeler.actors.values import to_json
+from heeler.supervisors.options import check_names
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -66,8 +67,7 @@ class Wrapped:
         call: Callable[[Order, Caps, CallRecord | None, OnCancel], Awaitable[CallRecord]],
         look_up: Callable[[str], Awaitable[TaskState]],
     ) -> None:
-        for name in options.keys() - WrapOptions.__annotations__.keys():
-            raise TypeError(f"wrap() has no option {name!r}.")
+        check_names(options, WrapOptions.__annotations__, "wrap() has no option")
         for name in ("session", "key"):
             if not callable(options.get(name, str)):
                 raise TypeError(f"{name} must be a function, since it may differ for each call.")

@@ -69,6 +69,11 @@ class Address:
         if mailbox.reader is not None or not mailbox.room:
             mailbox.announce()
 
+    def tell_if_alive(self, message: object) -> None:
+        """As `tell`, for a message that means nothing to an actor that has ended."""
+        if self._mailbox.room:
+            self.tell(message)
+
     async def send(self, message: object) -> None:
         """Queue a message, waiting for room if the mailbox is full."""
         mailbox = self._mailbox

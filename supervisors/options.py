@@ -1,6 +1,6 @@
 """Checks for options, with errors that say what was expected and what was given."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from math import inf
 
 
@@ -10,6 +10,13 @@ def nearest(given: object, choices: Collection[str]) -> str:
 
     close = get_close_matches(str(given), choices, n=1)
     return f" Did you mean {close[0]!r}?" if close else ""
+
+
+def check_names(given: Iterable[str], known: Collection[str], complaint: str) -> None:
+    """For keyword options. `complaint` is what stands before an unknown one in the message."""
+    for name in given:
+        if name not in known:
+            raise TypeError(f"{complaint} {name!r}.{nearest(name, known)}")
 
 
 def check_choice(name: str, given: object, choices: Collection[str]) -> None:

@@ -39,7 +39,7 @@ def without_the_fence(monkeypatch):
 
 def without_the_stored_intent(monkeypatch):
     def commit(log, stored=TaskLog.commit):
-        intent = log._lines and b'"call_started"' in log._lines[-1]
+        intent = log.unstored and b'"call_started"' in log.unstored[-1]
         return log._journal.stored_already if intent else stored(log)
 
     monkeypatch.setattr(TaskLog, "commit", commit)
