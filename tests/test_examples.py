@@ -1,4 +1,4 @@
-"""The examples that need no model run as they are, and show what they say."""
+"""The examples run as they are, and show what they say."""
 
 import json
 import re
@@ -10,7 +10,9 @@ from pathlib import Path
 import pytest
 
 from heeler import Runtime
+from heeler.history import read_history_file
 from tests.support.hosts import ROOT
+from tests.support.model_server import KEY, calls, says
 from tests.support.waiting import existing
 
 SHOWN = {
@@ -55,6 +57,17 @@ async def test_the_coding_agents_server_answers_and_is_gone_with_its_task():
         assert existing([after["server"]]) == []
         folder = Path(wrote["output"].strip())
         assert (folder.is_absolute(), folder.exists(), result.residue) == (True, False, [])
+
+
+async def test_the_weather_agent_asks_the_server_it_is_given_and_outlives_lima(server, monkeypatch):
+    monkeypatch.setenv("MODEL_URL", server.url)
+    monkeypatch.setenv("MODEL_KEY", KEY)
+    server.replies += [calls(("get_weather", '{"city": "Lima"}')), says("I cannot tell.")]
+    agent = runpy.run_path(str(ROOT / "examples" / "weather.py"))["agent"]
+    history = read_history_file(ROOT / "examples" / "weather_history.json")
+    async with Runtime([agent], store=":memory:") as runtime:
+        result = await runtime.run(agent, "What is the weather in Lima?", history=history)
+    assert (result.output, result.calls[0].status) == ("I cannot tell.", "timed_out")
 
 
 def test_the_converter_loses_only_the_document_that_hangs(tmp_path):
