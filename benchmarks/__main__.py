@@ -17,7 +17,7 @@ from benchmarks.postgres import postgres_server
 
 
 def tasks(title, durable, at_once, floor=None, effect="read"):
-    peers = {"LangGraph": ("tasks", "langgraph", durable, at_once)}
+    peers = {"LangGraph": ("tasks", "peer", "LangGraph", durable, at_once)}
     return Comparison(title, "tasks/s", ("tasks", "heeler", durable, at_once, effect), peers, floor)
 
 

@@ -12,7 +12,7 @@ from benchmarks import apps
 from benchmarks.harness import rate
 from benchmarks.postgres import check_count, fresh_database
 from benchmarks.servers import heeler_worker
-from benchmarks.tasks import EXPECTED
+from benchmarks.usual import EXPECTED
 from heeler import Runtime
 
 COMPLETED = "SELECT count(*) FROM heeler.tasks WHERE status = 'completed'"

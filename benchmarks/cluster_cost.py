@@ -7,7 +7,7 @@ import time
 from benchmarks.cluster import COMPLETED, run_task, submitter
 from benchmarks.postgres import ask, check_count, fresh_database, server_cpu_seconds
 from benchmarks.servers import heeler_worker
-from benchmarks.tasks import EXPECTED
+from benchmarks.usual import EXPECTED
 
 # Only a transaction that writes or locks a row is given an id.
 _COUNTS = """

@@ -1,7 +1,4 @@
-"""The usual task on DBOS: a workflow in which each model call and each tool call is a step.
-
-It runs in threads, and few of them, which measured faster than its async form or larger pools.
-"""
+"""The usual task on DBOS and PostgreSQL, in one process and through its queue."""
 
 import asyncio
 import signal
@@ -11,33 +8,14 @@ from concurrent.futures import ThreadPoolExecutor
 from dbos import DBOS, DBOSClient
 
 from benchmarks.harness import rate
+from benchmarks.peers.dbos import THREADS, launch, task
 from benchmarks.postgres import check_count, fresh_database
 from benchmarks.servers import running
-from benchmarks.tasks import EXPECTED
+from benchmarks.usual import EXPECTED
 
-_THREADS = 4
 _POLL = 0.05
 _SUCCEEDED = "SELECT count(*) FROM dbos.workflow_status WHERE status = 'SUCCESS'"
 _STEPS = "SELECT count(*) FROM dbos.operation_outputs"
-
-
-@DBOS.step()
-def model(messages):
-    turn = 1 + sum(message["role"] == "assistant" for message in messages)
-    return {"role": "assistant", **({"call": {"n": turn}} if turn <= 3 else {"content": "done"})}
-
-
-@DBOS.step()
-def noop(n):
-    return n
-
-
-@DBOS.workflow(name="task")
-def task(prompt):
-    messages = [{"role": "user", "content": prompt}]
-    while "call" in (reply := model(messages)):
-        messages += [reply, {"role": "tool", "content": noop(**reply["call"])}]
-    return reply["content"], [it["content"] for it in messages if it["role"] == "tool"]
 
 
 async def in_one_process(at_once):
@@ -46,7 +24,7 @@ async def in_one_process(at_once):
 
     loop = asyncio.get_running_loop()
     with fresh_database() as url, ThreadPoolExecutor(at_once) as callers:
-        _launch(url)
+        launch(url)
         try:
             return await _rate(url, lambda: loop.run_in_executor(callers, start_and_wait), at_once)
         finally:
@@ -56,7 +34,7 @@ async def in_one_process(at_once):
 async def queued(at_once):
     """One query looks for all results. A `get_result` for each would poll, and slow DBOS down."""
     waiting = {}
-    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(THREADS))
 
     async def run_task():
         handle = await client.enqueue_async({"workflow_name": "task", "queue_name": "tasks"}, "go")
@@ -89,22 +67,8 @@ async def _rate(url, run_task, at_once):
     return per_second
 
 
-def _launch(url):
-    config = {
-        "name": "bench",
-        "system_database_url": url,
-        "max_executor_threads": _THREADS,
-        "sys_db_pool_size": 2 * _THREADS,
-        "db_engine_kwargs": {"pool_pre_ping": False},
-        "enable_otlp": False,
-        "log_level": "WARNING",
-    }
-    DBOS(config=config)
-    DBOS.launch()
-
-
 if __name__ == "__main__":
-    _launch(sys.argv[1])
+    launch(sys.argv[1])
     DBOS.register_queue("tasks", polling_interval_sec=_POLL)
     print("Working", file=sys.stderr)
     signal.pause()

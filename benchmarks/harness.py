@@ -197,3 +197,7 @@ def run_probe(probe, loop="asyncio"):
 
 def _number(value):
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+if __name__ == "__main__":  # one probe by hand, such as: '["waiting", "memory", "Heeler", false]'
+    print(run_probe(json.loads(sys.argv[1]), *sys.argv[2:]))

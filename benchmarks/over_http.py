@@ -6,10 +6,11 @@ from pathlib import Path
 
 import msgspec
 
+from benchmarks import peers
 from benchmarks.harness import rate
 from benchmarks.http_client import connected, get, submission
 from benchmarks.servers import heeler_server, langgraph_server
-from benchmarks.tasks import COMPLETED, EXPECTED, THREADS, check_stored
+from benchmarks.usual import COMPLETED, EXPECTED, check_stored
 
 _WAITING, _NOT_WAITING = submission(wait=True), submission(wait=False)
 
@@ -33,7 +34,7 @@ async def heeler(at_once, manner):
 
 
 async def langgraph(at_once):
-    return await _rate(langgraph_server, wait, at_once, THREADS)
+    return await _rate(langgraph_server, wait, at_once, peers.load("LangGraph").STORED)
 
 
 async def _rate(serving, run_task, at_once, stored):

@@ -17,7 +17,7 @@ from benchmarks.harness import rate
 from benchmarks.http_client import connected, get, submission
 from benchmarks.over_http import wait
 from benchmarks.servers import heeler_server
-from benchmarks.tasks import EXPECTED
+from benchmarks.usual import EXPECTED
 
 _TIMES_CAPACITY = 5
 _CONNECTIONS = 19_000

@@ -13,8 +13,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from benchmarks import peers
 from benchmarks.http_client import TOKEN
-from benchmarks.tasks import langgraph_runner
+from benchmarks.usual import Script
 
 HEELER = str(Path(sys.executable).with_name("heeler"))
 
@@ -90,7 +91,7 @@ async def _serve_langgraph(store):
         app, http="httptools", lifespan="off", proxy_headers=False, timeout_keep_alive=75, **quiet
     )
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # uvicorn raises it again once it has stopped
-    async with langgraph_runner(store) as run_task:
+    async with peers.load("LangGraph").runner(store, Script()) as run_task:
         listener = socket.create_server(("127.0.0.1", 0), backlog=2048)
         print(f"Listening on http://127.0.0.1:{listener.getsockname()[1]}", file=sys.stderr)
         await uvicorn.Server(config).serve([listener])
