@@ -30,6 +30,7 @@ lint: dev
 package: dev
 	PYTHON=$(BIN)/python bash .ci/try-package
 
+# ARGS: --only SECTION ..., --rounds N, or --from results.json. It writes to build/benchmarks/.
 bench: .venv-bench/peers
 	@rm -rf build/lib
 	.venv-bench/bin/pip install -q --disable-pip-version-check --no-deps --force-reinstall .

@@ -7,7 +7,7 @@ import time
 from benchmarks.cluster import COMPLETED, run_task, submitter
 from benchmarks.postgres import ask, check_count, fresh_database, server_cpu_seconds
 from benchmarks.servers import heeler_worker
-from benchmarks.usual import EXPECTED
+from benchmarks.usual import EXPECTED, check
 
 # Only a transaction that writes or locks a row is given an id.
 _COUNTS = """
@@ -27,8 +27,7 @@ WHERE relnamespace = 'heeler'::regnamespace AND relkind = 'r'
 async def per_task(at_once, count):
     async def run_in_turn(count):
         for _ in range(count):
-            if (outcome := await run_task(runtime)) != EXPECTED:
-                raise AssertionError(f"Expected {EXPECTED}, got {outcome}")
+            check(await run_task(runtime), EXPECTED)
 
     async def run(count):
         await asyncio.gather(*(run_in_turn(count // at_once) for _ in range(at_once)))

@@ -1,14 +1,17 @@
-"""Runs each measurement in a fresh process, taking turns between Heeler and its peers."""
+"""Runs a probe in a fresh process, and times work within it."""
 
 import asyncio
+import gc
 import json
-import math
 import os
-import statistics
 import subprocess
 import sys
+import tempfile
 import time
-from dataclasses import dataclass, field
+
+import psutil
+
+from benchmarks.usual import check
 
 _NO_TELEMETRY = {
     "DO_NOT_TRACK": "1",
@@ -26,147 +29,6 @@ print(json.dumps(run(figure) if inspect.iscoroutine(figure) else figure))
 """
 
 
-@dataclass
-class Comparison:
-    """One figure for Heeler and for each peer. A probe is (module, function, *arguments)."""
-
-    title: str
-    unit: str
-    heeler: tuple
-    peers: dict[str, tuple]
-    floor: float | None = None
-    """How many times better than the best peer Heeler has to be."""
-    less_is_better: bool = False
-    limits: dict[str, tuple] = field(default_factory=dict)
-    """Shown beside the peers as the limit to approach, and not compared with."""
-    loop: str = "asyncio"
-    samples: dict[str, list[float]] = field(default_factory=dict)
-    after: "Comparison | None" = None
-    """An earlier one with the same peers, whose samples of them are used again."""
-
-    def measure(self, rounds):
-        probes = {"Heeler": self.heeler, **self.peers, **self.limits}
-        for name in self.after.peers if self.after else ():
-            self.samples[name] = self.after.samples[name]
-            del probes[name]
-        for _ in range(rounds):
-            for name, probe in probes.items():
-                self.samples.setdefault(name, []).append(run_probe(probe, self.loop))
-
-    def median(self, name):
-        return statistics.median(self.samples[name])
-
-    @property
-    def advantage(self):
-        ours, theirs = self.median("Heeler"), [self.median(peer) for peer in self.peers]
-        return min(theirs) / ours if self.less_is_better else ours / max(theirs)
-
-    @property
-    def missed(self):
-        return self.floor is not None and self.advantage < self.floor
-
-    def row(self):
-        others = ", ".join(
-            f"{name} {_number(self.median(name))}" for name in [*self.peers, *self.limits]
-        )
-        floor = f"{self.floor:g}x{' MISSED' if self.missed else ''}" if self.floor else ""
-        cells = [f"{self.title}, {self.unit}", _number(self.median("Heeler")), others]
-        return f"| {' | '.join(cells)} | {self.advantage:.1f}x | {floor} |"
-
-
-@dataclass
-class Zeroes:
-    """Counts that must all be zero. They are taken once."""
-
-    title: str
-    probe: tuple
-    unit: str = ""
-    samples: dict[str, int] = field(default_factory=dict)
-
-    def measure(self, rounds):
-        self.samples = run_probe(self.probe)
-
-    @property
-    def missed(self):
-        return any(self.samples.values())
-
-    def row(self):
-        counts = ", ".join(map(str, self.samples.values()))
-        floor = "0 MISSED" if self.missed else "0"
-        return f"| {self.title}: {', '.join(self.samples)} | {counts} | | | {floor} |"
-
-
-@dataclass
-class Growth:
-    """A probe at several numbers of steps. It gives "KB" and "ms"; KB a step must stay flat."""
-
-    title: str
-    probe: tuple
-    steps: tuple[int, ...]
-    most: float
-    """How many times the lowest KB a step the highest may be."""
-    unit: str = "KB and ms"
-    samples: dict[int, list[dict[str, float]]] = field(default_factory=dict)
-
-    def measure(self, rounds):
-        for _ in range(rounds):
-            for steps in self.steps:
-                self.samples.setdefault(steps, []).append(run_probe((*self.probe, steps)))
-
-    def medians(self, unit):
-        return {n: statistics.median(it[unit] for it in self.samples[n]) for n in self.steps}
-
-    @property
-    def per_step(self):
-        return {steps: size / steps for steps, size in self.medians("KB").items()}
-
-    @property
-    def missed(self):
-        return max(self.per_step.values()) > self.most * min(self.per_step.values())
-
-    def row(self):
-        title = f"{self.title}, at {' / '.join(map(str, self.steps))} steps"
-        flat = f"within {self.most:g}x{' MISSED' if self.missed else ''}"
-        rows = [("KB", self.medians("KB"), ""), ("KB a step", self.per_step, flat)]
-        return "\n".join(
-            f"| {title}, {unit} | {' / '.join(map(_number, figures.values()))} | | | {floor} |"
-            for unit, figures, floor in [*rows, ("ms", self.medians("ms"), "")]
-        )
-
-
-@dataclass
-class Bounds:
-    """Figures from one run, some of which have to lie within bounds. They are taken once."""
-
-    title: str
-    probe: tuple
-    least: dict[str, float]
-    most: dict[str, float]
-    unit: str = ""
-    samples: dict[str, float] = field(default_factory=dict)
-
-    def measure(self, rounds):
-        self.samples = run_probe(self.probe, "uvloop")
-
-    def within(self, name):
-        return (
-            self.least.get(name, -math.inf) <= self.samples[name] <= self.most.get(name, math.inf)
-        )
-
-    @property
-    def missed(self):
-        return not all(map(self.within, self.least | self.most))
-
-    def row(self):
-        floors = {name: f"at least {bound:g}" for name, bound in self.least.items()}
-        floors |= {name: f"at most {bound:g}" for name, bound in self.most.items()}
-        return "\n".join(
-            f"| {self.title}: {name} | {_number(figure)} | | | "
-            f"{floors.get(name, '')}{'' if self.within(name) else ' MISSED'} |"
-            for name, figure in self.samples.items()
-        )
-
-
 async def rate(work, expected, at_once, seconds=3.0):
     """Returns how often a second `work` was done, and how often in all. Checks every outcome."""
     count = 0
@@ -174,8 +36,7 @@ async def rate(work, expected, at_once, seconds=3.0):
     async def keep_going(until):
         nonlocal count
         while time.perf_counter() < until:
-            if (outcome := await work()) != expected:
-                raise AssertionError(f"Expected {expected}, got {outcome}")
+            check(await work(), expected)
             count += 1
 
     async def spell(seconds):
@@ -187,17 +48,20 @@ async def rate(work, expected, at_once, seconds=3.0):
     return await spell(seconds), count
 
 
+def resident_kib():
+    gc.collect()
+    return psutil.Process().memory_info().rss / 1024
+
+
 def run_probe(probe, loop="asyncio"):
-    output = subprocess.check_output(
-        [sys.executable, "-c", _RUN_ONE, json.dumps(probe), loop],
-        env={**os.environ, **_NO_TELEMETRY},
-    )
-    return json.loads(output.splitlines()[-1])
-
-
-def _number(value):
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+    """Calls (module, function, *arguments) in a fresh process, and gives what it returns."""
+    argv = [sys.executable, "-c", _RUN_ONE, json.dumps(probe), loop]
+    run = subprocess.run(argv, stdout=subprocess.PIPE, env={**os.environ, **_NO_TELEMETRY})
+    if run.returncode:
+        raise RuntimeError(f"The probe {json.dumps(probe)} exited with {run.returncode}.")
+    return json.loads(run.stdout.splitlines()[-1])
 
 
 if __name__ == "__main__":  # one probe by hand, such as: '["waiting", "memory", "Heeler", false]'
-    print(run_probe(json.loads(sys.argv[1]), *sys.argv[2:]))
+    with tempfile.TemporaryDirectory() as os.environ["BENCHMARK_SCRATCH"]:
+        print(run_probe(json.loads(sys.argv[1]), *sys.argv[2:]))

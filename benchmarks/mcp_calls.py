@@ -6,6 +6,7 @@ store, as a "write", which is what an MCP tool is by default.
 
 import sys
 
+from benchmarks import process_work
 from benchmarks.harness import rate
 
 _SERVER = [sys.executable, "-m", "benchmarks.mcp_calls"]
@@ -49,6 +50,10 @@ def serve():
     @server.tool()
     async def add(a: int, b: int) -> int:
         return a + b
+
+    @server.tool(structured_output=False)
+    async def page(n: int, size: int) -> str:
+        return process_work.page(n, size)
 
     server.run()
 

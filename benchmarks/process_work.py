@@ -12,6 +12,11 @@ def noop(n: int) -> int:
     return n
 
 
+def page(n: int, size: int) -> str:
+    """Give a page of text."""
+    return str(n).zfill(size)
+
+
 def note(path: str, *pids: int):
     with open(path, "a") as file:
         print(*pids, file=file)

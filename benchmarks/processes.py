@@ -67,9 +67,9 @@ async def calls(side, at_once):
         return (await rate(lambda: call(7), 7, at_once))[0]
 
 
-async def kill(side, until):
-    """Median milliseconds from the deadline to confirmed death, or to the next good call."""
-    limit, samples = 0.2, []
+async def kill(side):
+    """Median milliseconds from the deadline to confirmed death, and to the next good call."""
+    limit, deaths, calls = 0.2, [], []
     async with _SIDES[side](limit) as (call, times_out):
         for n in range(-2, KILLS):
             # Pebble looks at deadlines on a fixed tick, so hangs must not fall in step with it.
@@ -81,10 +81,12 @@ async def kill(side, until):
                 pid = int(noted.read())
                 while psutil.pid_exists(pid):  # noqa: ASYNC110
                     await asyncio.sleep(0.0002)
-            if until == "next call" and await call(7) != 7:
+                deaths.append(1000 * (time.perf_counter() - deadline))
+            if await call(7) != 7:
                 raise AssertionError("The next call failed")
-            samples.append(1000 * (time.perf_counter() - deadline))
-    return statistics.median(samples[2:])
+            calls.append(1000 * (time.perf_counter() - deadline))
+    samples = {"confirmed death": deaths, "the next good call": calls}
+    return {until: statistics.median(times[2:]) for until, times in samples.items()}
 
 
 async def hangs(count=2_000):

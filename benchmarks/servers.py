@@ -28,7 +28,9 @@ class Server(NamedTuple):
 
 
 def heeler_server(app, store):
-    return _serving(HEELER, "serve", f"benchmarks.apps:{app}", "--port", "0", "--store", store)
+    """`app` is `module:attribute`, or a name in `apps`."""
+    app = app if ":" in app else f"benchmarks.apps:{app}"
+    return _serving(HEELER, "serve", app, "--port", "0", "--store", store)
 
 
 def langgraph_server(store):

@@ -1,16 +1,14 @@
 """Thousands of tasks that wait: the memory that each takes, and how late they end."""
 
 import asyncio
-import gc
 import statistics
 import tempfile
 import time
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-import psutil
-
 from benchmarks import peers
+from benchmarks.harness import resident_kib
 from benchmarks.usual import COMPLETED, Script, check, check_stored
 
 _AT_ONCE = 100
@@ -38,7 +36,7 @@ async def memory(side, durable, count=10_000):
                     group.create_task(run_and_check())
                 for _ in range(_AT_ONCE):
                     await arrived.acquire()
-            resident = _resident_kib()
+            resident = resident_kib()
             release.set()
         return resident
 
@@ -51,7 +49,7 @@ async def memory(side, durable, count=10_000):
         path = Path(folder, "store.db") if durable else None
         async with (peer.runner if peer else _heeler)(path, script) as run_task:
             await all_wait(_AT_ONCE)
-            before = _resident_kib()
+            before = resident_kib()
             growth = await all_wait(count) - before
         if durable:
             check_stored(path, peer.STORED if peer else COMPLETED, _AT_ONCE + count)
@@ -91,7 +89,7 @@ async def lateness(side, durable, deadline=20, count=5_000):
                     f"{most_inside} of {count} tasks were in the tool at once; {inside} still are"
                 )
     cuts = statistics.quantiles(times, n=100, method="inclusive")
-    return {"p50": cuts[49], "p99": cuts[98], "late": sum(it > 0 for it in times)}
+    return {"p50": cuts[49], "p99": cuts[98], "tasks that ended late": sum(it > 0 for it in times)}
 
 
 @asynccontextmanager
@@ -140,8 +138,3 @@ def _runtime(path, script):
     noop = tool(effect="read")(script.noop)
     agent = Agent("bench", model=ScriptedModel(model), tools=[noop])
     return Runtime([agent], store=path or ":memory:")
-
-
-def _resident_kib():
-    gc.collect()
-    return psutil.Process().memory_info().rss / 1024
