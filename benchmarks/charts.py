@@ -72,7 +72,7 @@ def _headline(rows):
     ratios = [row[it] for row in rows for it in ("advantage", "floor", "goal") if row[it]]
     axes.set_xticks(ticks := [0.5, 1, 2, 5, 10, 20, 50, 100, 200], [f"{it}x" for it in ticks])
     axes.xaxis.set_minor_locator(NullLocator())
-    axes.set(xlim=(min(1, *ratios), max(20, *ratios) * 3), ylim=(len(rows) - 0.5, -0.5))
+    axes.set(xlim=(min(1, *ratios), max(20, *ratios) * 5), ylim=(len(rows) - 0.5, -0.5))
     axes.set_yticks(range(len(rows)), [row["headline"] for row in rows])
     axes.set_title("Times better than the best peer")
     figure.legend(loc="outside upper right", ncols=2, markerscale=0.7)

@@ -1,6 +1,8 @@
 """Tasks a second. A task is four scripted model calls and three calls of a tool that does nothing.
 
 Every side runs on asyncio's own loop. Durable means SQLite in WAL mode with synchronous=FULL.
+A run warms up for 0.5 s and counts for 3 s. It checks the answer and results of every task, and
+then that every durable one is in the file. Each module of `peers` says how that peer is set up.
 """
 
 import asyncio

@@ -4,6 +4,7 @@ The figure is the median of at least three tasks and a second, after one task th
 task's answer and whole results are checked, outside the time. All is on its default but
 `max_steps`. The daemon has its token, metrics and log, and its client's decoding is counted. The
 command is `heeler run --json`, timed whole: with Python's start, and that of any worker or server.
+That start hides a small growth, which the other interfaces show.
 """
 
 import asyncio

@@ -1,7 +1,8 @@
 """A DBOS workflow over plain dicts, in which each model call and each tool call is a step.
 
-It always stores. The usual task runs in threads, and few of them, which measured faster than its
-async form or larger pools. Tasks that wait take the async form, since each would hold a thread.
+It always stores. The usual task runs in threads, and few of them, which measured cheaper than its
+async form or larger pools: on SQLite, which has one writer, a single one. Tasks that wait take the
+async form, since each would hold a thread.
 """
 
 import asyncio

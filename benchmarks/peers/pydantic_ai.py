@@ -1,7 +1,7 @@
 """A Pydantic AI agent with a `FunctionModel`.
 
-It has no store of its own. Durable, it runs in a DBOS workflow with `DBOSDurability`, which makes
-each model call and tool call a step.
+It has no store of its own. Durable, it runs in a DBOS workflow with `DBOSDurability`. That stores
+less than DBOS alone does here: each model call is a step, and the tool's calls are not.
 """
 
 from contextlib import asynccontextmanager
