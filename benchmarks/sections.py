@@ -47,10 +47,10 @@ def memory():
 def lateness():
     """LangGraph needs long deadlines to get all tasks into the tool. Its lateness does not depend
     on them, while Heeler's reserve does, so Heeler is also measured with short ones."""
-    langgraph = probe("waiting", "lateness", "LangGraph", False, 20)
+    langgraph = probe("waiting", "lateness", "LangGraph", False, 30)
     late = {"only": ("tasks that ended late",)}
     cases = ("memory store", False, 20), ("durable", True, 20), ("durable", True, 5)
-    counts = [Figures("LangGraph, 5,000 deadlines of 20 s", langgraph, **late)]
+    counts = [Figures("LangGraph, 5,000 deadlines of 30 s", langgraph, **late)]
     for store, durable, seconds in cases:
         heeler = probe("waiting", "lateness", "Heeler", durable, seconds)
         case = f"5,000 deadlines of {seconds} s, {store}"
