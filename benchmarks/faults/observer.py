@@ -20,7 +20,7 @@ from benchmarks.harness import _NO_TELEMETRY
 _ROOT = Path(__file__).parents[2]
 _AT_ONCE = 6
 """A cell mostly waits."""
-_HOST_LIMIT = 60
+_HOST_LIMIT = 120
 _POLL = 0.02
 
 

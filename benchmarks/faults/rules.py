@@ -37,7 +37,7 @@ def host_goes_on(job):
         return False, f"host frozen for {pause:.1f} s"
     if world.notes("finished"):
         return False, "ran to its end"
-    return True, "killed; host ran on"
+    return True, "stopped; host ran on"
 
 
 def no_survivor(job):
@@ -78,12 +78,10 @@ def ends_on_time(job):
     _require(world.notes("worked"), "the tool did no work")
     due = world.notes("began")[0].at + job.deadline
     returned, worked = (world.notes(kind)[-1].at - due for kind in ("ended", "worked"))
-    late = max(returned, worked)
-    if worked > max(returned, 0) + 0.1:
-        seen = f"tool ran {worked:.1f} s over"
-    else:
-        seen = f"{late:.2f} s late" if late > 0 else f"{-late:.2f} s early"
-    return late <= MOST_LATE * world.pace, seen
+    seen = f"ended {abs(returned):.2f} s {'late' if returned > 0 else 'early'}"
+    if worked > returned + 0.1:
+        seen += f", but the tool ran {worked - returned:.1f} s more"
+    return max(returned, worked) <= MOST_LATE * world.pace, seen
 
 
 def _require_a_wait(job):

@@ -50,7 +50,10 @@ async def hold_gil_async(call):
 
 
 def start_children(call):
-    subprocess.run(_family(call), timeout=call.limit)
+    try:
+        subprocess.run(_family(call), timeout=call.limit)
+    except subprocess.TimeoutExpired:
+        return "It timed out."
     return DONE
 
 

@@ -61,7 +61,8 @@ async def launched(job, converse):
             return await task()
 
     url = f"sqlite:///{job.world.folder / 'dbos.db'}"
-    DBOS(config={"name": "faults", "system_database_url": url, "enable_otlp": False})
+    quiet = {"enable_otlp": False, "log_level": "WARNING"}
+    DBOS(config={"name": "faults", "system_database_url": url, **quiet})
     DBOS.launch()
     try:
         yield run
