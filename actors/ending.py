@@ -25,9 +25,11 @@ async def end_task(
     tools: ToolCalls,
     scope: Scope | None = None,
     try_again: Callable[[Ending], bool] | None = None,
+    since: float | None = None,
 ) -> None:
-    """`scope` holds the tasks that make the model and tool calls, if they still run."""
-    stop = _stop_now(job, ending)
+    """`scope` holds the work, which was told to stop at the time `since`, if not just now."""
+    spent = 0.0 if since is None else job.clock() - since
+    stop = _stop(job, ending, spent)
     job.on_interrupt = None
     if ending.status is None:
         job.stopping = job.stopping or ending
@@ -36,11 +38,11 @@ async def end_task(
     if job.state.streaming:
         discard_text(job)
     try:
-        await stop_work(job, ending, tools.retrier.dispatcher, scope)
+        await stop_work(job, ending, tools.retrier.dispatcher, scope, job.budget.grace - spent)
     finally:  # even if we are killed here, the task is not left without a state
         asked = job.stopping
         if asked and asked.status is not None and (ending.status is None or ending.retry_from):
-            ending, stop = asked, _stop_now(job, asked)
+            ending, stop = asked, _stop(job, asked, 0.0)
         elif ending.status is None and not job.facilities.can_suspend:
             ending = SHUTDOWN
         # Only a suspension leaves calls open.
@@ -54,9 +56,9 @@ async def end_task(
             wake(job.quiet)
 
 
-def _stop_now(job: Job, ending: Ending) -> Stop:
-    elapsed = milliseconds(job.clock() - job.budget.submitted)
-    return Stop(ending.layer, ending.reason, ending.message, job.now(), elapsed)
+def _stop(job: Job, ending: Ending, ago: float) -> Stop:
+    elapsed = milliseconds(job.clock() - ago - job.budget.submitted)
+    return Stop(ending.layer, ending.reason, ending.message, job.now() - ago, elapsed)
 
 
 def _undoes(job: Job, ending: Ending) -> bool:

@@ -24,7 +24,7 @@ from heeler.actors.stops import LEASE_LOST, Ending
 from heeler.actors.task_log import TaskLog
 from heeler.actors.task_state import NOTES, TaskState
 from heeler.supervisors.scope import Leftover
-from heeler.supervisors.timing import Alarm, Clock, resolve, wait_until, wake
+from heeler.supervisors.timing import Alarm, Clock, heeding_cancel, resolve, wait_until, wake
 
 if TYPE_CHECKING:
     from heeler.actors.dispatch import Dispatcher
@@ -165,12 +165,12 @@ class Job(msgspec.Struct, eq=False):
             return None
         try:
             deps = build(self.state.submitted.user, self.state.submitted.data)
-            async with asyncio.timeout(_TO_BUILD_DEPS):
-                self.deps = await deps if inspect.isawaitable(deps) else deps
+            if inspect.isawaitable(deps):
+                deps = await heeding_cancel(deps, _TO_BUILD_DEPS)
         except Exception as error:
             self.deps = Unavailable(why := f"task_deps failed: {error!r}")
             return why
-        self._has_own_deps = True
+        self.deps, self._has_own_deps = deps, True
         return None
 
     def hand_to(self, actor: Callable[[], object]) -> bool:

@@ -124,8 +124,8 @@ class ModelCalls:
             try:
                 reply = await line.respond(request)
             except asyncio.CancelledError:
-                if self._halted:
-                    raise
+                if self._caller is None or self._caller.cancelling() > self._expired:
+                    raise  # not by the client, nor for the end of its window
                 reply = ModelError("error", "The model's client cancelled itself.")
             except Exception as raised:
                 reply = _as_model_error(raised)

@@ -1,6 +1,5 @@
 """Whether a task's user may call a tool, and whether a person has to approve the call."""
 
-import asyncio
 import inspect
 import logging
 from collections.abc import Callable, Iterable
@@ -14,6 +13,7 @@ from heeler.actors.job import Job
 from heeler.actors.tool import BaseTool
 from heeler.actors.verdict import Failure
 from heeler.actors.words import Decision
+from heeler.supervisors.timing import heeding_cancel
 
 logger = logging.getLogger("heeler")
 
@@ -124,8 +124,7 @@ async def _consult(
     try:
         answer = rule(Caller(job.id, submitted.user, submitted.data, job.deps), *more)
         if inspect.isawaitable(answer):
-            async with asyncio.timeout(_TO_ANSWER):
-                answer = await answer
+            answer = await heeding_cancel(answer, _TO_ANSWER)
         return bool(answer)
     except Exception:
         logger.exception("A rule of tool %r failed, so the safe answer is taken", tool.name)

@@ -6,55 +6,44 @@ from functools import partial
 import msgspec
 
 from heeler.actors import wording
+from heeler.actors.attendant import Attendant
 from heeler.actors.brief import Brief
 from heeler.actors.compaction import compact_after_overflow, compact_if_near
 from heeler.actors.conclusion import judge, last_step_note, must_conclude
 from heeler.actors.ending import end_task
-from heeler.actors.errors import JournalError
 from heeler.actors.events import AttemptStarted, ModelReplied, ToolsOffered
 from heeler.actors.job import Job
 from heeler.actors.model_calls import OVERFLOW, ModelCalls
 from heeler.actors.permissions import allowed_of
 from heeler.actors.sessions import take_turn
 from heeler.actors.stops import (
-    SUSPENDED,
     Ending,
     Halt,
     fresh_start,
-    journal_failed,
     no_deps,
     out_of_time,
 )
 from heeler.actors.streaming import discard_text
-from heeler.actors.text import clean
 from heeler.actors.tool_calls import ToolCalls
 from heeler.actors.verdict import Failure
-from heeler.supervisors.actor import Actor
-from heeler.supervisors.timing import Alarm
 
 _LAST_STEP = Failure("last_step", "validation", "Not run: no tool may be called in the last step.")
 _CUT_SHORT = Failure("reply_cut_short", "validation", "Not run: the reply was cut off midway.")
 
 
-class Planner(Actor):
-    """The conversation runs in a child task, so the planner is always free to end it.
-
-    An answer, a failure, the deadline and a cancel all arrive as an `Ending` message. The planner
-    handles the first and exits, which is why a task has exactly one final state.
-    """
-
+class Planner(Attendant):
     def __init__(self, job: Job, brief: Brief, pause: float = 0.0) -> None:
-        self._job = job
+        super().__init__(job)
         self._brief = brief
         self._pause = pause
         self._model = ModelCalls(job, brief.models, brief.instructions)
         self._tools = ToolCalls(job, brief.models[0].pace)
-        self._cutoff = Alarm(job.facilities.timers, self._time_up)
-        self._ending = False
 
-    async def _converse(self) -> Ending:
+    async def _work(self) -> Ending:
         """Ask the model, run its calls, and ask again, until it answers."""
         job, conversation, tools = self._job, self._job.state.conversation, self._tools
+        await job.log.commit()  # nothing is done for a task that is not on record
+        await self._get_ready()
         job.budget.begin_step(job.clock())
         reply = conversation.reply or await self._ask()  # a resumed task may be within a step
         while True:
@@ -87,42 +76,6 @@ class Planner(Actor):
                 if halt.ending.reason != OVERFLOW or not compact_after_overflow(job):
                     raise
 
-    async def on_start(self) -> None:
-        self.spawn(self._work())
-        self._job.cutoff = self._cutoff
-        self._cutoff.set(self._job.budget.cutoff)
-
-    async def on_receive(self, message: Ending) -> None:
-        tries = self._tools.retrier.dispatcher
-        # A reply that is on its way is worth having if the task is to go on elsewhere.
-        if message.after_calls and (tries.busy or (message.status is None and self._model.busy)):
-            tries.withdraw(message.failure, unless_started=True)
-        else:
-            await self._end(message)
-            self.stop()
-
-    async def on_stop(self) -> None:
-        await self._end(SUSPENDED)
-
-    async def on_failure(self, error: BaseException) -> None:
-        message = clean(f"The task's planner failed: {error!r}")
-        crash = Ending("failed", "planner", "crashed", message, retry_from="last_step")
-        await self._end(SUSPENDED if self._job.went_down_with_the_tree else crash)
-
-    async def _work(self) -> None:
-        job = self._job
-        try:
-            await job.log.commit()  # nothing is done for a task that is not on record
-            await self._get_ready()
-            ending = await self._converse()
-        except Halt as halt:
-            ending = halt.ending
-        except JournalError as error:
-            ending = job.stopping or journal_failed(error)
-        if not self._ending:
-            self.scope.let_go(asyncio.current_task())
-            self.address.tell(ending)
-
     async def _get_ready(self) -> None:
         job, state, brief = self._job, self._job.state, self._brief
         if state.streaming:
@@ -146,19 +99,25 @@ class Planner(Actor):
             )
         await asyncio.sleep(self._pause)
 
-    def _time_up(self) -> None:
+    def _out_of_time(self) -> Ending:
         ending, state = out_of_time(self._job.limits), self._job.state
         if state.submitted.session is not None and not state.began:
             message = f"{ending.message} An earlier turn of its session had not ended."
             ending = msgspec.structs.replace(ending, message=message)
-        self.address.tell(ending)
+        return ending
 
-    async def _end(self, ending: Ending) -> None:
-        if not self._ending:
-            self._ending = True
-            self._cutoff.close()
-            self._model.halt(ending)
-            await end_task(self._job, ending, self._tools, self.scope, self._try_again)
+    def _halt(self, ending: Ending) -> bool:
+        tries = self._tools.retrier.dispatcher
+        # A reply that is on its way is worth having if the task is to go on elsewhere.
+        if ending.after_calls and (tries.busy or (ending.status is None and self._model.busy)):
+            tries.withdraw(ending.failure, unless_started=True)
+            return False
+        self._model.halt(ending)
+        return True
+
+    async def _end(self, ending: Ending, since: float | None) -> None:
+        self._model.halt(ending)
+        await end_task(self._job, ending, self._tools, self.scope, self._try_again, since)
 
     def _try_again(self, why: Ending) -> bool:
         """Cut the conversation back, and start a new planner on it, if an attempt is left."""

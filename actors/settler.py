@@ -97,7 +97,7 @@ class Settler(Actor):
         self._alarm.close()
         job.stopping = ending if hand_on else None
         try:
-            await stop_work(job, ending, self._retrier.dispatcher, self.scope)
+            await stop_work(job, ending, self._retrier.dispatcher, self.scope, job.budget.grace)
         finally:
             self._retrier.close(ending)
             try:
@@ -108,10 +108,12 @@ class Settler(Actor):
                 finish(job, self._stopping, hand_on=hand_on)
 
 
-async def stop_work(job: Job, ending: Ending, tries: Dispatcher, scope: Scope | None) -> None:
+async def stop_work(
+    job: Job, ending: Ending, tries: Dispatcher, scope: Scope | None, grace: float
+) -> None:
     if job.premises is not None:
         job.premises.warn_services()
-    left = [] if scope is None or scope.empty else await scope.close(job.budget.grace)
+    left = [] if scope is None or scope.idle else await scope.close(max(grace, 0))
     if tries.busy:
         await tries.abort(ending.failure)
     if job.premises is not None:

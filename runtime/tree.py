@@ -96,7 +96,9 @@ class Tree:
 
     def start_actor(self, name: str, factory: Callable[[], object]) -> Tell | None:
         """Start a task's planner or settler. Gives a way to tell it things while it is there."""
-        spec = Child(name, factory, restart="temporary", deadline=None, startup=None, shutdown=10)
+        spec = Child(
+            name, factory, restart="temporary", deadline=None, startup=None, shutdown=10, mailbox=64
+        )
         try:
             return self._planners.start_child(spec).tell_if_alive
         except (ActorDeadError, Overloaded):

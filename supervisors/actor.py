@@ -1,7 +1,7 @@
 """The class that users extend."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from heeler.supervisors.address import Address, Exit
@@ -87,5 +87,9 @@ class Actor:
         """
         return self._life.take_reply()
 
+    def _occupation(self) -> Awaitable[None]:
+        """What the instance does between `on_start` and `on_stop`."""
+        return self._life.serve(self)
+
     def _hurry(self) -> None:
-        """A stop has been asked for while a hook is running."""
+        """A stop or a kill has come while the instance is at work."""

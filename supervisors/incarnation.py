@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable, Sequence
+from contextvars import copy_context
 from math import inf
 from typing import Any
 
@@ -69,8 +70,9 @@ class Incarnation:
         self._waiters: list[asyncio.Future[None]] | None = None
         self._sweeper: asyncio.Task[list[Leftover]] | None = None
         self.scope = Scope(loop, self.kill)
-        self.scope.lead = asyncio.Task(self._live(), loop=loop, name=spec.id)
-        self.scope.lead.add_done_callback(self._sweep)
+        context = copy_context()
+        self.scope.lead = asyncio.Task(self._live(), loop=loop, name=spec.id, context=context)
+        self.scope.lead.add_done_callback(self._sweep, context=context)
         if spec.lifetime is not None:
             self.scope.call_later(spec.lifetime, lambda: self.kill(self._overran("lifetime")))
 
@@ -110,7 +112,14 @@ class Incarnation:
             self._note_failure(cause)
             if self.actor is not None:  # else it has yet to be built, and goes to `on_failure`
                 lead.cancel()
+                self.actor._hurry()
             self._bound("grace", self._clock() + GRACE)
+
+    def abandon(self) -> None:
+        """End the instance without waiting for the actor itself, which will not stop."""
+        if not self.gone:
+            self._ending = True
+            self._sweep()
 
     def take_reply(self) -> asyncio.Future[Any]:
         reply, self._reply = self._reply, None
@@ -136,8 +145,10 @@ class Incarnation:
                     self._bound("startup", self._clock() + self.spec.startup)
                 await actor.on_start()
             self.ready = self.error is None
-            self._changed()
-            await self._serve(actor)
+            if self._waiters:
+                self._changed()
+            if self.ready:
+                await actor._occupation()
             if self.error is None and kind.on_stop is not Actor.on_stop:
                 self._bound("shutdown", self._stop_by)
                 await actor.on_stop()
@@ -155,7 +166,8 @@ class Incarnation:
             lead.remove_done_callback(self._sweep)  # nothing to sweep, and it saves a turn
             self._finish()
 
-    async def _serve(self, actor: Actor) -> None:
+    async def serve(self, actor: Actor) -> None:
+        """Hand it its messages, one at a time, until it is to end."""
         mailbox = self.address._mailbox
         queue, receive, clock = mailbox.queue, actor.on_receive, self._clock
         deadline = self.spec.deadline
@@ -240,7 +252,7 @@ class Incarnation:
         if self.actor is not None and self.actor._bounds_itself:
             return  # the limit was set before the actor was built
         if self._limit == "grace":
-            self._sweep()
+            self.abandon()
         elif self._limit != "deadline":
             self.kill(self._overran(self._limit))
         elif self._alarm is not None and self.spec.deadline is not None:
@@ -275,8 +287,10 @@ class Incarnation:
             self._alarm.close()
         for reply in self._deferred or ():
             self._fail_ask(reply)
-        self.address._mailbox.reader = None
-        self.address._mailbox.drop_notices()
+        mailbox = self.address._mailbox
+        mailbox.reader = None
+        if mailbox.notices:
+            mailbox.drop_notices()
         on_exit, self._on_exit, self.actor = self._on_exit, None, None
         if on_exit is not None:
             on_exit(self)

@@ -27,6 +27,15 @@ class Envelope(msgspec.Struct, eq=False):
     """None for a notice."""
 
 
+class _ShortQueue(list[Any]):
+    """An empty deque takes 760 bytes, and there can be 100,000 mailboxes."""
+
+    __slots__ = ()
+
+    def popleft(self) -> Any:
+        return self.pop(0)
+
+
 class Mailbox:
     __slots__ = (
         "_on_dead_letter",
@@ -53,7 +62,7 @@ class Mailbox:
         self.timers = timers
         self.loop = timers.loop
         self.thread = get_ident()
-        self.queue: deque[Any] = deque()
+        self.queue: deque[Any] | _ShortQueue = deque() if capacity > 64 else _ShortQueue()
         self.capacity = capacity
         # Zero while closed, so that a sender needs one comparison to rule out full and closed.
         self.room = capacity

@@ -93,6 +93,11 @@ class Scope:
         """Whether nothing but the lead task can be running."""
         return not (self._tasks or self._members)
 
+    @property
+    def idle(self) -> bool:
+        """Whether nothing but the calling task can be running."""
+        return self.empty and (self.lead is None or self.lead is asyncio.current_task(self._loop))
+
     def owns(self, task: asyncio.Task[Any] | None) -> bool:
         return task is not None and (task is self.lead or task in (self._tasks or ()))
 

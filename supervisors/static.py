@@ -200,7 +200,7 @@ class Supervisor(Supervision):
             await self._stop(slot)
 
     def _hurry(self) -> None:
-        for slot in self._slots.values():
+        for slot in self._slots.values() if self._life.error is None else ():
             if slot.life is not None and slot.state == "starting":
                 slot.life.stop()
 

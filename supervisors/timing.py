@@ -3,7 +3,7 @@
 import asyncio
 import random
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Awaitable, Callable, Collection
 from heapq import heapify, heappop, heappush
 from itertools import count
 from math import inf
@@ -16,6 +16,8 @@ Clock = Callable[[], float]
 _VIRTUAL_EPOCH = float(int(time.time()) + 86_400)
 
 _CLOSED = -inf
+_TURNS_BEFORE_A_TIMER = 1
+"""Most work that has been cancelled is over by then, and a timer costs several turns."""
 
 JITTER = 1.3
 
@@ -69,9 +71,25 @@ def post(loop: asyncio.AbstractEventLoop, callback: Callable[..., object], *args
 
 async def wait_until(when: float, futures: Collection[asyncio.Future[Any]]) -> None:
     """Wait for all the futures, but not past `when`. None of them is ever cancelled."""
-    if pending := [future for future in futures if not future.done()]:
-        left = when - clock_of(asyncio.get_running_loop())()
-        await asyncio.wait(pending, timeout=None if left == inf else max(left, 0))
+    for turns_left in range(_TURNS_BEFORE_A_TIMER, -1, -1):
+        if not (futures := [future for future in futures if not future.done()]):
+            return
+        if turns_left:
+            await asyncio.sleep(0)
+    left = when - clock_of(asyncio.get_running_loop())()
+    await asyncio.wait(futures, timeout=None if left == inf else max(left, 0))
+
+
+async def heeding_cancel(work: Awaitable[T], limit: float) -> T:
+    """Await a user's code. If that swallows a cancellation, its caller still goes no further."""
+    task = asyncio.current_task()
+    before = task.cancelling() if task else 0
+    try:
+        async with asyncio.timeout(limit):
+            return await work
+    finally:
+        if task and task.cancelling() > before:
+            raise asyncio.CancelledError
 
 
 class Timers:
