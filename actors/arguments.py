@@ -9,6 +9,7 @@ import decimal
 import typing
 from collections.abc import Iterator
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import msgspec
@@ -16,6 +17,7 @@ import msgspec
 from heeler.actors.shapes import is_model
 
 _UNROUNDED = decimal.Context(decimal.MAX_PREC, Emin=decimal.MIN_EMIN, Emax=decimal.MAX_EMAX)
+_SCALARS = frozenset({str, int, float, bool, type(None)})
 _PLAIN_FACTORIES = (list, dict, set, None, msgspec.NODEFAULT, dataclasses.MISSING)
 
 
@@ -49,6 +51,8 @@ def invents(kind: Any, seen: frozenset[int] = frozenset()) -> bool:
 
 def canonical(value: Any, given: Any = None) -> Any:
     """Plain data that is equal for equal arguments. It has hidden fields, and no made-up ones."""
+    if type(value) in _SCALARS:
+        return value
     if isinstance(value, Decimal):
         return value.normalize(_UNROUNDED)
     if hasattr(value, "get_secret_value"):
@@ -96,18 +100,23 @@ def objects_in(value: object) -> Iterator[object]:
 
 
 def _fields_of(kind: Any) -> list[_Field]:
+    return _fields_of_class(kind) if isinstance(kind, type) else []
+
+
+@lru_cache(maxsize=1024)
+def _fields_of_class(kind: Any) -> list[_Field]:
     if is_model(kind):
         aliases = ((name, it, it.validation_alias) for name, it in kind.model_fields.items())
         return [
             _Field(name, alias if isinstance(alias, str) else name, it.default_factory)
             for name, it, alias in aliases
         ]
-    if isinstance(kind, type) and issubclass(kind, msgspec.Struct):
+    if issubclass(kind, msgspec.Struct):
         return [
             _Field(it.name, it.encode_name, it.default_factory)
             for it in msgspec.structs.fields(kind)
         ]
-    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
+    if dataclasses.is_dataclass(kind):
         return [_Field(it.name, it.name, it.default_factory) for it in dataclasses.fields(kind)]
     return []
 

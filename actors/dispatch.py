@@ -15,7 +15,7 @@ from heeler.actors.station import Station
 from heeler.actors.stops import SHUTDOWN
 from heeler.actors.tries import Invoke
 from heeler.actors.verdict import Awaited, Failure, Verdict
-from heeler.supervisors.timing import wait_until
+from heeler.supervisors.timing import Alarm, wake
 
 
 class Dispatcher:
@@ -70,12 +70,22 @@ class Dispatcher:
         """Stop every try, and wait for the verdicts."""
         job = self._job
         self.withdraw(why)
-        for reply in self.busy.values():
-            if reply.verdict is None:
-                reply.arrival = job.loop.create_future()  # the first was cancelled with its waiter
+        unanswered = [reply for reply in self.busy.values() if reply.verdict is None]
+        for reply in unanswered:
+            reply.arrival = job.loop.create_future()  # the first was cancelled with its waiter
+
+        def give_up() -> None:
+            for reply in unanswered:
+                wake(reply.arrival)
+
+        alarm = Alarm(job.facilities.timers, give_up)
         # A little longer than an executor takes, so this runs out only if the executor is down.
-        by = job.budget.stop_by(job.clock()) + job.budget.grace / 4
-        await wait_until(by, [reply.arrival for reply in self.busy.values()])
+        alarm.set(job.budget.stop_by(job.clock()) + job.budget.grace / 4)
+        try:
+            for reply in unanswered:
+                await reply.arrival
+        finally:
+            alarm.close()
 
     def collect(self, why: Failure) -> list[Call]:
         """Log the tries that were cut off, and return their calls."""

@@ -13,6 +13,7 @@ from heeler.actors.secrets import Secrets
 from heeler.actors.slots import TaskSlots
 from heeler.actors.stops import Ending
 from heeler.actors.store import Store
+from heeler.actors.turns import RecentTurns
 from heeler.supervisors.timing import Clock, Timers
 
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ class Facilities(msgspec.Struct, frozen=True):
     jobs: Mapping[str, "Job"]
     slots: TaskSlots
     family: Family
+    recent_turns: RecentTurns
     secrets: Secrets | None
     timers: Timers
     now: Clock

@@ -7,24 +7,28 @@ from heeler.actors.job import Job
 from heeler.actors.model import Message
 from heeler.actors.store import read_log
 from heeler.actors.task_state import TaskState
+from heeler.actors.turns import Turn
 
 
 async def take_turn(job: Job) -> None:
     """A turn stores only its own messages, so that a session's logs grow linearly."""
-    turns: list[TaskState] = []
+    recent, turns, latest = job.facilities.recent_turns, [], None
     for task_id in await _wait_for_earlier_turns(job):
-        try:
-            turn = TaskState.of(await read_log(job.facilities.store, task_id))
-        except UnknownTask:
-            continue  # it has just been pruned
-        if turn.began:  # or it was cancelled while it waited
-            turns.append(turn)
-            if turn.conversation.compacted:  # its summary stands for all before it
-                break
-    job.earlier = tuple(it for turn in reversed(turns) for it in turn.conversation.transcript())
+        # The latest is always read, since what has become of its effects may have changed.
+        if latest is None or (turn := recent.get(task_id)) is None:
+            try:
+                state = TaskState.of(await read_log(job.facilities.store, task_id))
+            except UnknownTask:
+                continue  # it has just been pruned
+            recent.keep(task_id, turn := Turn.of(state))
+            latest = latest or (state if state.began else None)
+        turns.append(turn)
+        if turn.sums_up:
+            break
+    job.earlier = tuple(message for turn in reversed(turns) for message in turn.messages)
     if not job.state.began:
         # The note goes in this log. What becomes of that turn later must not change a sent prefix.
-        job.record(TurnBegan(_note_on(turns[0]) if turns else None))
+        job.record(TurnBegan(_note_on(latest) if latest else None))
 
 
 async def _wait_for_earlier_turns(job: Job) -> list[str]:

@@ -16,6 +16,8 @@ MAX_VALUE = 16 * 2**20
 """Characters in one result."""
 MAX_DEPTH = 100
 """Nesting in arguments and results."""
+_AS_BRACKETS = bytes.maketrans(b"{}", b"[]")
+_NOT_MARKS = bytes(set(range(256)) - set(b'[]{}"'))
 
 
 class Value(msgspec.Struct, frozen=True, array_like=True, tag=True, gc=False):
@@ -69,18 +71,17 @@ def storable_json(value: object, complaint: str) -> str:
 
 def check_depth(json: str) -> None:
     """Refuse JSON so deep that a later step, further down the stack, might overflow on it."""
-    if len(json) > MAX_DEPTH and json.count("[") + json.count("{") > MAX_DEPTH:
-        level = [msgspec.json.decode(json)]
-        for _ in range(MAX_DEPTH):
-            level = [
-                inner
-                for item in level
-                if type(item) in (list, dict)
-                for inner in (item.values() if type(item) is dict else item)
-                if type(inner) in (list, dict)
-            ]
-        if level:
-            raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
+    if len(json) <= MAX_DEPTH or json.count("[") + json.count("{") <= MAX_DEPTH:
+        return
+    # Keep the brackets that are outside strings, and peel off the innermost, level by level.
+    text = json.encode(errors="replace").replace(b"\\\\", b"").replace(b'\\"', b"")
+    marks = text.translate(_AS_BRACKETS, _NOT_MARKS).replace(b'""', b"")
+    brackets = b"".join(marks.split(b'"')[::2])
+    for _ in range(MAX_DEPTH):
+        if len(brackets) == len(brackets := brackets.replace(b"[]", b"")):
+            break
+    if b"[]" in brackets or b"[" * (MAX_DEPTH + 1) in brackets:
+        raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
 
 
 def check_finite(value: T) -> T:

@@ -12,6 +12,7 @@ from heeler.actors.lease import Lease
 from heeler.actors.locks import Locks
 from heeler.actors.steward import Household
 from heeler.actors.store import SharedStore
+from heeler.actors.turns import RecentTurns
 from heeler.briefing import brief_all, circuits_of, known_secrets, outline
 from heeler.family import Family
 from heeler.recovery import Recovery
@@ -56,6 +57,7 @@ async def assemble(plan: "Runtime", stack: AsyncExitStack) -> tuple[Tree, Roster
         jobs=roster.jobs,
         slots=roster.slots,
         family=Family(roster, agents),
+        recent_turns=RecentTurns(),
         secrets=secrets,
         timers=tree.root.timers,
         now=journal.now,

@@ -214,13 +214,16 @@ class Scope:
         clock = clock_of(self._loop)
         began = clock()
         by = began + grace + CONFIRM if by is None else by
-        told = set((self._members or {}).values())
+        told = set(self._members.values()) if self._members else set()
         for member in told:
             member.stop(grace)
         lead = [self.lead] if self.lead and self.lead is not asyncio.current_task() else []
         if lead:
             self.cancel_lead()
         await wait_until(min(began + grace, by), lead)
+        if self.empty and (not lead or lead[0].done()):
+            self.seal()
+            return []
 
         # If the lead used up the grace, the rest still need a moment to see their cancellation.
         until = min(max(began + grace, clock() + grace / 4), by)

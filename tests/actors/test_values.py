@@ -1,3 +1,5 @@
+import json
+from contextlib import nullcontext
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
@@ -7,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from heeler.actors.text import clip, without_addresses
-from heeler.actors.values import MAX_VALUE, encode_value
+from heeler.actors.values import MAX_DEPTH, MAX_VALUE, check_depth, encode_value
 
 
 @dataclass
@@ -90,3 +92,22 @@ def test_addresses_are_hidden(address):
 def test_what_only_looks_like_an_address_is_kept():
     text = "declined code:51 balance:1200.50 at 12:30 in shop.py:14 [1:2]"
     assert without_addresses(text) == text
+
+
+_TRICKY = st.text('[]{}"\\a', max_size=6)
+_JSON = st.recursive(_TRICKY, lambda it: st.lists(it) | st.dictionaries(_TRICKY, it), max_leaves=12)
+
+
+def depth_of(value):
+    if isinstance(value, str):
+        return 0
+    return 1 + max(map(depth_of, value.values() if isinstance(value, dict) else value), default=0)
+
+
+@given(_JSON, _JSON, st.integers(MAX_DEPTH - 4, MAX_DEPTH))
+def test_depth_is_told_by_the_brackets_outside_strings(value, sibling, wrappings):
+    for n in range(wrappings):
+        value = [sibling, value] if n % 2 else {"[{": value}
+    too_deep = depth_of(value) > MAX_DEPTH
+    with pytest.raises(ValueError, match="nested") if too_deep else nullcontext():
+        check_depth(json.dumps(value))

@@ -5,6 +5,8 @@ import asyncio
 import pytest
 
 from heeler import Agent, Runtime
+from heeler.actors import sessions, turns
+from heeler.actors.store import read_log
 from heeler.testing import Call
 from tests.support.agents import events_of, everything, in_turn, scripted
 from tests.support.journals import sql
@@ -21,22 +23,33 @@ async def prompts(request):
 async def test_turns_run_in_order_and_see_only_their_own_session(where):
     agent = scripted(prompts)
     async with Runtime([agent], store=where) as runtime:
-        turns = await asyncio.gather(*(runtime.run(agent, it, session="s") for it in "abcd"))
+        ended = await asyncio.gather(*(runtime.run(agent, it, session="s") for it in "abcd"))
         others = [{"session": "t"}, {"session": "s", "user": "u"}, {}]
         apart = [await runtime.run(agent, "x", **options) for options in others]
-    assert [it.output for it in turns] == ["a", "a b", "a b c", "a b c d"]
+    assert [it.output for it in ended] == ["a", "a b", "a b c", "a b c d"]
     assert [it.output for it in apart] == ["x"] * 3
 
 
 async def test_a_session_goes_on_in_another_runtime_and_its_logs_grow_linearly(shared):
     agent = scripted(lambda request: f"{len(request.messages):1000}")
     async with Runtime([agent], store=shared) as one, Runtime([agent], store=shared) as other:
-        turns = [await each.submit(agent, "go", session="s") for each in [one, other] * 10]
-        assert [int((await it.result()).output) for it in turns] == list(range(1, 40, 2))
+        ended = [await each.submit(agent, "go", session="s") for each in [one, other] * 10]
+        assert [int((await it.result()).output) for it in ended] == list(range(1, 40, 2))
     sizes = [
         size for (size,) in sql(shared, "SELECT sum(length(lines)) FROM events GROUP BY task_id")
     ]
     assert max(sizes) < 1.1 * min(sizes)
+
+
+@pytest.mark.parametrize(("kept", "expected"), [(turns.MAX_KEPT, 29), (0, 30 * 29 / 2)])
+async def test_a_turn_reads_only_the_logs_that_are_not_at_hand(monkeypatch, kept, expected):
+    reads = []
+    monkeypatch.setattr(turns, "MAX_KEPT", kept)
+    monkeypatch.setattr(sessions, "read_log", lambda *it: reads.append(it) or read_log(*it))
+    agent, said = scripted(prompts), [str(n) for n in range(30)]
+    async with Runtime([agent], store=":memory:") as runtime:
+        results = [await runtime.run(agent, it, session="s") for it in said]
+    assert (results[-1].output.split(), len(reads)) == (said, expected)
 
 
 async def test_a_turn_that_is_cancelled_while_it_waits_lets_no_later_one_overtake(where):
