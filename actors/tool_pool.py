@@ -10,8 +10,9 @@ from heeler.actors.worker_main import Shipped
 from heeler.actors.worker_messages import FROM_WORKER, Load
 from heeler.supervisors.address import Address
 from heeler.supervisors.processes.keeper import connect
+from heeler.supervisors.processes.pool import WorkerPool
 from heeler.supervisors.processes.process import ProcessEnded
-from heeler.supervisors.processes.workers import Worker, WorkerPool
+from heeler.supervisors.processes.workers import Worker
 from heeler.supervisors.scope import Scope
 
 WORKER_MODULE = "heeler.actors.worker_main"

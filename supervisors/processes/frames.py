@@ -1,6 +1,7 @@
 """Messages on a socket: four bytes of length, then msgpack."""
 
 import asyncio
+import select
 import socket
 from collections import deque
 from collections.abc import Callable
@@ -11,15 +12,22 @@ import msgspec
 MAX_FRAME = 128 * 2**20
 NO_SIGPIPE: int = getattr(socket, "MSG_NOSIGNAL", 0)
 _CHUNK = 2**16
+_LARGE_CHUNK = 2**19
 
-_encode = msgspec.msgpack.Encoder().encode
+_encode_into = msgspec.msgpack.Encoder().encode_into
 
 
-def pack(message: object) -> bytes:
-    body = _encode(message)
-    if len(body) > MAX_FRAME:
-        raise ValueError(f"A message of {len(body):,} bytes is over the limit of {MAX_FRAME:,}.")
-    return len(body).to_bytes(4, "big") + body
+def pack(message: object) -> bytearray:
+    frame = bytearray(128)
+    _encode_into(message, frame, 4)  # in place: a copy of megabytes costs more than encoding them
+    frame[:4] = _checked(len(frame) - 4).to_bytes(4, "big")
+    return frame
+
+
+def _checked(size: int) -> int:
+    if size > MAX_FRAME:
+        raise ValueError(f"A message of {size:,} bytes is over the limit of {MAX_FRAME:,}.")
+    return size
 
 
 class FrameReader:
@@ -28,21 +36,29 @@ class FrameReader:
     def __init__(self, decoder: msgspec.msgpack.Decoder[Any]) -> None:
         self._decode = decoder.decode
         self._buffer = bytearray()
+        self.appetite = _CHUNK
+        """How many bytes to read next. Room for more would slow down every small message."""
 
     def feed(self, data: bytes) -> list[Any]:
-        buffer = self._buffer
-        if not buffer and int.from_bytes(data[:4], "big") == len(data) - 4:
-            return [self._decode(data[4:])]  # the usual case: exactly one frame
-        buffer += data
-        messages = []
-        while len(buffer) >= 4:
-            size = int.from_bytes(buffer[:4], "big")
-            if size > MAX_FRAME:
-                raise ValueError(f"A frame of {size:,} bytes is over the limit of {MAX_FRAME:,}.")
-            if len(buffer) < 4 + size:
-                break
-            messages.append(self._decode(buffer[4 : 4 + size]))
-            del buffer[: 4 + size]
+        try:
+            if not self._buffer and int.from_bytes(data[:4], "big") == len(data) - 4:
+                return [self._decode(data[4:])]  # the usual case: exactly one frame
+            self._buffer += data
+            return self._take_whole_frames()
+        except RecursionError:
+            raise ValueError("A message is nested too deeply.") from None
+
+    def _take_whole_frames(self) -> list[Any]:
+        messages, start = [], 0
+        with memoryview(self._buffer) as held:
+            while len(held) >= start + 4:
+                end = start + 4 + _checked(int.from_bytes(held[start : start + 4], "big"))
+                if len(held) < end:
+                    break
+                messages.append(self._decode(held[start + 4 : end]))
+                start = end
+        del self._buffer[:start]
+        self.appetite = _LARGE_CHUNK if self._buffer else _CHUNK
         return messages
 
 
@@ -50,17 +66,19 @@ class Channel:
     """The blocking end of a socket, for processes without an event loop."""
 
     def __init__(self, fd: int, decoder: msgspec.msgpack.Decoder[Any]) -> None:
-        self.socket = socket.socket(fileno=fd)
+        self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, fd)
+        self._readable = select.poll()
+        self._readable.register(fd, select.POLLIN)
         self._reader = FrameReader(decoder)
         self.inbox: deque[Any] = deque()
 
     def send(self, message: object) -> None:
-        self.socket.sendall(pack(message))
+        self._socket.sendall(pack(message))
 
     def read(self) -> None:
         """Read once, into `inbox`. Raises EOFError if the other end has closed."""
         try:
-            data = self.socket.recv(_CHUNK)
+            data = self._socket.recv(self._reader.appetite)
         except ConnectionError:
             data = b""
         if not data:
@@ -69,6 +87,8 @@ class Channel:
 
     def receive(self) -> Any:
         while not self.inbox:
+            # Asleep in `recv`, we would also be woken each time the peer reads what we sent.
+            self._readable.poll()
             self.read()
         return self.inbox.popleft()
 
@@ -100,7 +120,7 @@ class Link:
             return
         data = pack(message)
         if not self._unsent:
-            data = data[self._write(data) :]
+            del data[: self._write(data)]
             if not data:
                 return
             self._loop.add_writer(self._socket.fileno(), self._flush)
@@ -118,7 +138,7 @@ class Link:
             self._loop.remove_writer(self._socket.fileno())
             self._socket.close()
 
-    def _write(self, data: bytes | bytearray) -> int:
+    def _write(self, data: bytearray) -> int:
         try:
             return self._socket.send(data, NO_SIGPIPE)
         except BlockingIOError:
@@ -133,7 +153,7 @@ class Link:
 
     def _read(self) -> bool:
         try:
-            data = self._socket.recv(_CHUNK)
+            data = self._socket.recv(self._reader.appetite)
             messages = self._reader.feed(data) if data else None
         except BlockingIOError:
             return False

@@ -177,7 +177,7 @@ def _kill_sessions(sessions: Iterable[Session]) -> None:
         alive = [session for session in alive if session.send(*signals)]
 
 
-def _write(fd: int, data: bytes) -> None:
+def _write(fd: int, data: bytes | bytearray) -> None:
     try:
         os.write(fd, data)
     except OSError:

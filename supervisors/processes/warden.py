@@ -84,7 +84,7 @@ class Warden:
     def _watch(self, launch: Launch) -> None:
         """Return when the first process has ended, or the tree has to die."""
         countdown = self._countdown
-        meter_at, idle_round = 0.0, countdown.round
+        meter_at, idle_round = time.monotonic() + _METER_EVERY, countdown.round
         while not (self._cause or self._permit_ran_out()):
             now = time.monotonic()
             if now >= countdown.due:
@@ -129,8 +129,8 @@ class Warden:
         began = time.monotonic()
         if self._cause == "memory":
             self._grace = 0.0  # it may be growing fast
-        self._reap()
-        tree = self._tree()  # parents first: a shell that outlived its child would go on
+        # Parents first: a shell that outlived its child would go on.
+        tree = self._tree() if self._reap() else []
         # Without a subreaper, the group is the only handle on orphans.
         group = [] if system.ADOPTS_ORPHANS else [-self._first]
         system.send([*tree, *group], signal.SIGTERM, signal.SIGCONT)
