@@ -4,11 +4,15 @@ from codecs import BOM_UTF8
 
 
 class EventParser:
-    """Gives the data of each whole event, in time that is linear however the bytes are cut up."""
+    """Gives the data of each whole event, in time that is linear however the bytes are cut up.
+
+    It holds no more than it was fed, so the caller's limit on a stream bounds its memory.
+    """
 
     def __init__(self) -> None:
-        self._line: list[bytes] = []
+        self._line = bytearray()
         self._data: list[bytes] = []
+        self._at_start = True
         self._after_return = False
 
     def feed(self, chunk: bytes) -> list[bytes]:
@@ -18,18 +22,21 @@ class EventParser:
             return []
         self._after_return = chunk.endswith(b"\r")
         events = []
-        for piece in chunk.splitlines(keepends=True):
-            if not piece.endswith((b"\n", b"\r")):
-                self._line.append(piece)
-                break
-            line = piece.rstrip(b"\r\n")
-            if self._line:
-                line = b"".join([*self._line, line])
-                self._line.clear()
-            line = line.removeprefix(BOM_UTF8)
-            if line.startswith(b"data:"):
+        for line in self._whole_lines(chunk):
+            if line.startswith(b"data:") or line == b"data":
                 self._data.append(line[5:].removeprefix(b" "))
             elif not line and self._data:
                 events.append(b"\n".join(self._data))
                 self._data.clear()
         return events
+
+    def _whole_lines(self, chunk: bytes) -> list[bytes]:
+        lines = chunk.splitlines()
+        rest = b"" if chunk.endswith((b"\n", b"\r")) else lines.pop()
+        if lines and self._line:
+            lines[0] = b"".join((self._line, lines[0]))
+            self._line.clear()
+        if lines and self._at_start:
+            lines[0], self._at_start = lines[0].removeprefix(BOM_UTF8), False
+        self._line += rest
+        return lines
