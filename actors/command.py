@@ -7,7 +7,7 @@ from typing import Any, Unpack
 
 from heeler.actors.signature import Parameter, Signature
 from heeler.actors.tool import BaseTool, CallOptions, Effect
-from heeler.supervisors.processes.commands import PathLike, check_argv, check_usage
+from heeler.supervisors.processes.commands import PathLike, check_argv, check_strings, check_usage
 
 # "{name}" is an argument. "{{name}}" is a literal "{name}", and a shell's "${name}" is left alone.
 _SLOT = re.compile(r"\{(\{[A-Za-z_]\w*\})\}|(?<!\$)\{([A-Za-z_]\w*)\}", re.ASCII)
@@ -40,8 +40,7 @@ class Command(BaseTool):
         self.template = [os.fspath(part) for part in argv]
         self.cwd = cwd
         self.env = dict(env or {})
-        if not all(isinstance(text, str) for pair in self.env.items() for text in pair):
-            raise TypeError(f"Command {name!r}: env must map strings to strings.")
+        check_strings(f"Command {name!r}: env", self.env)
         self.description = self.description or f"Runs {os.path.basename(self.template[0])}."
         self._refuse_slots_in_scripts()
         slots = dict.fromkeys(slot for part in self.template for slot in _slots(part))

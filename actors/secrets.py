@@ -2,12 +2,13 @@
 
 import logging
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
-from urllib.parse import quote
+from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 import msgspec
 
+from heeler.actors.text import clean
 from heeler.actors.values import to_json
 
 T = TypeVar("T")
@@ -15,7 +16,26 @@ T = TypeVar("T")
 SHORTEST = 8
 """Hiding less would garble ordinary text."""
 _HIDDEN = "[secret]"
+_SECRET_NAME = re.compile(
+    "auth|key|token|secret|passw|cookie|credential|signature|(?<![a-z])sig(?!nal)", re.IGNORECASE
+)
 _encode = msgspec.json.Encoder().encode
+
+
+def names_a_secret(name: str) -> bool:
+    """Whether a header, query parameter or variable of this name is likely to hold one."""
+    return _SECRET_NAME.search(name) is not None
+
+
+def sent_with(url: str, headers: Mapping[str, str]) -> list[tuple[str, str]]:
+    """The names and values in which a request can carry one, apart from the password."""
+    return [*headers.items(), *parse_qsl(urlsplit(url).query)]
+
+
+def passwords_in(url: str) -> list[str]:
+    """As it is written there, and as it is sent."""
+    password = urlsplit(url).password
+    return [password, unquote(password)] if password else []
 
 
 class Secrets(logging.Filter):
@@ -23,7 +43,7 @@ class Secrets(logging.Filter):
 
     def __init__(self, secrets: Iterable[str] = ()) -> None:
         super().__init__()
-        forms = {form for secret in secrets for form in _forms(secret)}
+        forms = {form for secret in secrets for form in _forms(clean(secret))}
         self._forms = sorted(forms, key=len, reverse=True)  # one may hold another
         self._pattern = re.compile("|".join(map(re.escape, self._forms)))
         self._encoded = [form.encode() for form in self._forms]
@@ -71,12 +91,8 @@ class Secrets(logging.Filter):
 
     def filter(self, record: logging.LogRecord) -> bool:
         if self.found_in(text := logging.Formatter().format(record)):
-            record.msg, record.args, record.exc_info, record.exc_text = (
-                self.hide(text),
-                (),
-                None,
-                None,
-            )
+            record.msg, record.args = self.hide(text), ()
+            record.exc_info = record.exc_text = None
         return True
 
 

@@ -9,6 +9,7 @@ from mcp import types
 from mcp.shared.exceptions import ConnectionClosedError
 
 from heeler.actors.faults import is_fault_status
+from heeler.actors.secrets import Secrets
 from heeler.actors.text import clean, clip, without_addresses
 from heeler.actors.tries import Try
 from heeler.actors.values import Value, encode_value
@@ -16,7 +17,7 @@ from heeler.actors.verdict import Failure
 from heeler.mcp.content import text_of, value_of
 from heeler.mcp.exchange import CURRENT, Exchange, Wire
 from heeler.mcp.link import Link, Session
-from heeler.mcp.settings import Program, hide
+from heeler.mcp.settings import Program
 
 if TYPE_CHECKING:
     from heeler.mcp.server import MCPServer
@@ -127,5 +128,5 @@ class Caller:
             this.note = _RESTARTED if self._local else _RECONNECTED
 
     def _tidy(self, text: str) -> str:
-        text = hide(text, tuple(self._server.secrets)).partition("Traceback (most recent call")[0]
+        text = Secrets(self._server.secrets).hide(text).partition("Traceback (most recent call")[0]
         return without_addresses(clip(clean(text), _MAX_MESSAGE)).strip()

@@ -13,11 +13,12 @@ from mcp import types
 from mcp.shared.exceptions import ConnectionClosedError
 
 from heeler.actors.faults import is_fault_status
+from heeler.actors.secrets import Secrets
 from heeler.actors.toolbox import MAX_TOOLS
 from heeler.mcp.exchange import CURRENT, Exchange, Wire
 from heeler.mcp.http import HttpWire
 from heeler.mcp.link import Link, Session
-from heeler.mcp.settings import MCPError, Program, hide
+from heeler.mcp.settings import MCPError, Program
 from heeler.mcp.stdio import StdioWire
 from heeler.supervisors.actor import Actor
 from heeler.supervisors.address import Address
@@ -92,7 +93,7 @@ class Connection(Actor):
         if self._leaving:
             return
         words = f"MCP server {self._server.name!r} {problem}. {self._wire.last_words()}"
-        error = MCPError(hide(words.strip(), tuple(self._server.secrets)))
+        error = MCPError(Secrets(self._server.secrets).hide(words.strip()))
         if not self._ready:
             link.refuse()
         if link.first_start.done():

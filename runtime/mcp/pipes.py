@@ -6,34 +6,23 @@ import os
 import sys
 import termios
 from collections import deque
-from typing import NamedTuple
 
+from heeler.mcp.lines import LineSplitter, Oversize
 from heeler.supervisors.timing import wake
 
 MAX_UNSENT = 64 * 2**20
 """Bytes that may wait for a program that is not reading."""
 
 _CHUNK = 2**16
-_ENDS = 256
-
-
-class Oversize(NamedTuple):
-    """What is kept of a line that was too long."""
-
-    head: bytes
-    tail: bytes
 
 
 class LineReader:
     def __init__(self, fd: int, limit: int) -> None:
         os.set_blocking(fd, False)
         self._fd = fd
-        self._limit = limit
+        self._splitter = LineSplitter(limit)
         self._loop = asyncio.get_running_loop()
         self._lines: deque[bytes | Oversize] = deque()  # those of one chunk
-        self._partial = bytearray()
-        self._head: bytes | None = None
-        """Set while the middle of a line is being dropped."""
         self._readable: asyncio.Future[None] | None = None
         self._writer_gone = False
 
@@ -50,7 +39,7 @@ class LineReader:
                 continue
             if not chunk:
                 return None
-            self._split(chunk)
+            self._lines += self._splitter.feed(chunk)
         return self._lines.popleft()
 
     def writer_gone(self) -> None:
@@ -65,22 +54,6 @@ class LineReader:
             await self._readable
         finally:
             self._loop.remove_reader(self._fd)
-
-    def _split(self, chunk: bytes) -> None:
-        *whole, rest = chunk.split(b"\n")
-        for piece in whole:
-            self._add(piece)
-            line = bytes(self._partial)
-            self._lines.append(line if self._head is None else Oversize(self._head, line))
-            self._partial, self._head = bytearray(), None
-        self._add(rest)
-
-    def _add(self, piece: bytes) -> None:
-        self._partial += piece
-        if self._head is None and len(self._partial) > self._limit:
-            self._head = bytes(self._partial[:_ENDS])
-        if self._head is not None:
-            del self._partial[:-_ENDS]
 
 
 class Writer:

@@ -1,16 +1,16 @@
 """Where an MCP server is, how to treat its tools, and which of those settings are secret."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import get_args
-from urllib.parse import parse_qsl, unquote, urlsplit
+from urllib.parse import urlsplit
 
+from heeler.actors.secrets import names_a_secret, passwords_in, sent_with
 from heeler.actors.tool import CallOptions, Effect
 from heeler.supervisors.options import check_choice, nearest
-from heeler.supervisors.processes.commands import PathLike, check_argv, check_usage
+from heeler.supervisors.processes.commands import PathLike, check_argv, check_strings, check_usage
 
-_SECRET_NAME = re.compile(r"auth|key|token|secret|passw|cookie|credential|signature", re.IGNORECASE)
 _SHORTEST_SECRET = 6
 """Hiding a shorter value, such as the "1" of USE_AUTH=1, would garble other text."""
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
@@ -35,10 +35,10 @@ class Program:
     def __post_init__(self) -> None:
         check_argv(self.command)
         check_usage(self.memory, None)
-        _check_strings("env", self.env)
+        check_strings("env", self.env)
 
     def secrets(self) -> Iterator[str]:
-        return _secret_values(self.env)
+        return _secret_values(self.env.items())
 
 
 @dataclass(frozen=True, repr=False)
@@ -54,7 +54,7 @@ class Endpoint:
         parts = urlsplit(self.url) if isinstance(self.url, str) else None
         if parts is None or parts.scheme not in ("http", "https") or not parts.hostname:
             raise ValueError("url must be a string such as 'https://host/mcp'.")
-        _check_strings("headers", self.headers)
+        check_strings("headers", self.headers)
         for name, value in self.headers.items():
             if not (_HEADER_NAME.fullmatch(name) and _HEADER_VALUE.fullmatch(value)):
                 raise ValueError(
@@ -62,11 +62,8 @@ class Endpoint:
                 )
 
     def secrets(self) -> Iterator[str]:
-        parts = urlsplit(self.url)
-        if parts.password:
-            yield from (parts.password, unquote(parts.password))
-        yield from _secret_values(dict(parse_qsl(parts.query)))
-        for value in _secret_values(self.headers):
+        yield from passwords_in(self.url)
+        for value in _secret_values(sent_with(self.url, self.headers)):
             yield value
             if len(token := value.partition(" ")[2]) >= _SHORTEST_SECRET:
                 yield token  # without its "Bearer"
@@ -110,20 +107,7 @@ def check_option_names(whose: str, options: CallOptions, others: Sequence[str] =
         raise TypeError(f"{whose} has no option {option!r}.{hint}")
 
 
-def hide(text: str, secrets: Sequence[str]) -> str:
-    for secret in sorted(secrets, key=len, reverse=True):
-        text = text.replace(secret, "[secret]")
-    return text
-
-
-def _secret_values(named: Mapping[str, str]) -> Iterator[str]:
-    for name, value in named.items():
-        if _SECRET_NAME.search(name) and len(value) >= _SHORTEST_SECRET:
+def _secret_values(named: Iterable[tuple[str, str]]) -> Iterator[str]:
+    for name, value in named:
+        if names_a_secret(name) and len(value) >= _SHORTEST_SECRET:
             yield value
-
-
-def _check_strings(option: str, given: Mapping[str, str]) -> None:
-    if not isinstance(given, Mapping) or not all(
-        isinstance(text, str) for pair in given.items() for text in pair
-    ):
-        raise TypeError(f"{option} must map strings to strings.")

@@ -5,7 +5,6 @@ The SDK's own stdio transport leaves a server's children alive, and reads lines 
 
 import asyncio
 import os
-import re
 from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack, asynccontextmanager
 from typing import Self
@@ -17,7 +16,8 @@ from mcp.client._transport import TransportStreams
 from mcp.shared.message import SessionMessage
 
 from heeler.mcp.exchange import CURRENT, Exchange
-from heeler.mcp.pipes import LineReader, Oversize, Writer
+from heeler.mcp.lines import Oversize, parse
+from heeler.mcp.pipes import LineReader, Writer
 from heeler.mcp.settings import Program
 from heeler.supervisors.address import Address
 from heeler.supervisors.processes.commands import describe_program
@@ -30,12 +30,6 @@ _STDERR_KEPT = 2_000
 _TO_LEAVE = 1.0
 """Seconds for a server to exit by itself once its input is closed."""
 _WOULD_NOT_STOP = "was killed, since it did not confirm that a cancelled call had stopped"
-
-# A reply that cannot be read whole still has its id before its result, or after it.
-_VERSION = rb'"jsonrpc"\s*:\s*"2\.0"'
-_ID = rb'"id"\s*:\s*"?(\d{1,18})"?\s*'
-_ID_FIRST = re.compile(rb'\s*\{\s*(?:%b\s*,\s*)?%b,(?!.{0,24}"method")' % (_VERSION, _ID))
-_ID_LAST = re.compile(rb"%b(?:,\s*%b\s*)?\}\s*$" % (_ID, _VERSION))
 
 
 class StdioWire:
@@ -122,7 +116,7 @@ class StdioWire:
 
     async def receive(self) -> SessionMessage:
         while (line := await self._output.next()) is not None:
-            if (message := self._parse(line)) is not None:
+            if (message := parse(line)) is not None:
                 if isinstance(message, types.JSONRPCResponse | types.JSONRPCError):
                     self._answered(str(message.id), oversize=isinstance(line, Oversize))
                 return SessionMessage(message)
@@ -173,25 +167,6 @@ class StdioWire:
                 one_output=True,
                 pipes=(stdin, stdout),
             )
-
-    def _parse(self, line: bytes | Oversize) -> types.JSONRPCMessage | None:
-        """None for a line that is no message, such as a banner."""
-        if isinstance(line, Oversize):
-            head, tail = line
-        elif (start := line.find(b"{")) < 0:
-            return None
-        else:
-            try:
-                # From the brace on, since a stray `print` may have left out its newline.
-                return types.jsonrpc_message_adapter.validate_json(line[start:], by_name=False)
-            except ValueError:
-                head, tail = line[:256], line[-256:]
-        found = _ID_FIRST.match(head) or _ID_LAST.search(tail)
-        if found is None or b'"jsonrpc"' not in head + tail:
-            return None
-        what = "is too large" if isinstance(line, Oversize) else "is not valid JSON-RPC"
-        error = types.ErrorData(code=types.PARSE_ERROR, message=f"The server's reply {what}.")
-        return types.JSONRPCError(jsonrpc="2.0", id=int(found[1]), error=error)
 
     def _answered(self, request_id: str, *, oversize: bool) -> None:
         if entry := self._unanswered.pop(request_id, None):

@@ -2,14 +2,12 @@
 
 import re
 from collections.abc import Mapping
-from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
+from urllib.parse import urlsplit
 
+from heeler.actors.secrets import SHORTEST, Secrets, names_a_secret, passwords_in, sent_with
 from heeler.supervisors.options import check_seconds
 
-_SECRET_NAME = re.compile("auth|key|token|secret|passw|cookie|credential|sig", re.IGNORECASE)
 _RANDOM_RUN = re.compile(r"(?=[A-Za-z]*\d)[A-Za-z\d]{20}")
-_SHORTEST_SECRET = 8
-"""A placeholder such as "x" is no secret, and hiding it would garble every message."""
 
 
 class Endpoint:
@@ -36,24 +34,16 @@ class Endpoint:
         self.headers = headers
         self.connect_timeout = connect_timeout
         self.read_timeout = read_timeout
-        self.secrets = _secrets_in(parts, headers)
-
-    def redact(self, text: str) -> str:
+        self.secrets = _secrets_in(base_url, headers)
+        self.redact = Secrets(self.secrets).hide
         """Servers echo a key that they refuse, and errors go into the journal."""
-        for secret in self.secrets:
-            text = text.replace(secret, "[key]")
-        return text
 
 
-def _secrets_in(url: SplitResult, headers: Mapping[str, str]) -> tuple[str, ...]:
-    """Longest first, since one may hold another."""
+def _secrets_in(url: str, headers: Mapping[str, str]) -> tuple[str, ...]:
     words = [
         word
-        for name, value in (*headers.items(), *parse_qsl(url.query))
+        for name, value in sent_with(url, headers)
         for word in value.split()
-        if _SECRET_NAME.search(name) or _RANDOM_RUN.search(word)
+        if names_a_secret(name) or _RANDOM_RUN.search(word)
     ]
-    if url.password:
-        words += [url.password, unquote(url.password)]
-    secrets = [word for word in dict.fromkeys(words) if len(word) >= _SHORTEST_SECRET]
-    return tuple(sorted(secrets, key=len, reverse=True))
+    return tuple(it for it in dict.fromkeys(words + passwords_in(url)) if len(it) >= SHORTEST)

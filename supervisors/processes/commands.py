@@ -25,6 +25,13 @@ def check_argv(argv: Sequence[PathLike]) -> None:
         raise TypeError(f"argv must be a non-empty list of strings; got {argv!r}.")
 
 
+def check_strings(option: str, given: Mapping[str, str]) -> None:
+    if not isinstance(given, Mapping) or not all(
+        isinstance(text, str) for pair in given.items() for text in pair
+    ):
+        raise TypeError(f"{option} must map strings to strings.")
+
+
 def check_usage(memory: int | None, cpu: float | None) -> None:
     check_count("memory, in bytes,", memory, least=_LEAST_MEMORY, optional=True)
     check_seconds("cpu", cpu, optional=True)

@@ -58,6 +58,11 @@ def test_secrets_are_listed_and_not_shown():
     assert repr(server) == "<MCPServer '127.0.0.1'>"
 
 
+def test_a_signed_url_holds_a_secret_and_a_variable_about_signals_does_not():
+    assert MCPServer(url="http://127.0.0.1:1/mcp?sig=qwertyui").secrets == ("qwertyui",)
+    assert MCPServer(command=["x"], env={"SIGNALS": "SIGTERM", "DESIGN": "brutalist"}).secrets == ()
+
+
 @pytest.mark.parametrize(
     ("options", "effects"),
     [

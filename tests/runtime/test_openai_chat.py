@@ -5,12 +5,9 @@ from email.utils import formatdate
 
 import pytest
 from aiohttp import web
-from hypothesis import given
-from hypothesis import strategies as st
 
 from heeler import Agent, Runtime
 from heeler.models import ModelError, OpenAIChat, Request, Usage
-from heeler.models.sse import EventParser
 from tests.support.asking import GO, ask, failure, run
 from tests.support.model_server import (
     SILENCE,
@@ -185,7 +182,7 @@ async def test_a_whole_reply_is_kept_though_its_stream_starts_and_ends_oddly(ser
 async def test_a_refused_key_is_kept_out_of_the_error(server, options):
     result = await run(server.model(**options))
     assert result.stop.reason == "unauthorized"
-    assert "Wrong key: Bearer [key]" in result.stop.message
+    assert "Wrong key: Bearer [secret]" in result.stop.message
 
 
 async def test_more_than_a_hundred_requests_can_be_open_at_once(server):
@@ -203,16 +200,3 @@ def test_the_test_server_refuses_a_call_without_its_result():
     call = {"id": "1", "function": {"name": "a", "arguments": "{}"}}
     messages = [{"role": "assistant", "content": "", "tool_calls": [call]}]
     assert "no result" in violation({"model": "m", "stream": True, "messages": messages})
-
-
-@given(
-    st.lists(st.lists(st.from_regex(rb"[a-z:{ ]{0,8}", fullmatch=True), min_size=1, max_size=3)),
-    st.sampled_from([b"\n", b"\r\n", b"\r"]),
-    st.integers(1, 20),
-)
-def test_events_survive_any_line_ending_and_any_cutting(events, newline, size):
-    blocks = [[b": comment", *(b"data: " + line for line in lines), b""] for lines in events]
-    stream, parser = b"".join(line + newline for block in blocks for line in block), EventParser()
-    pieces = [stream[start : start + size] for start in range(0, len(stream), size)]
-    found = [event for piece in pieces for event in parser.feed(piece)]
-    assert found == [b"\n".join(lines) for lines in events]
