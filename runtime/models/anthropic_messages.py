@@ -1,6 +1,5 @@
 """Anthropic's Messages API."""
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,13 +7,13 @@ from heeler.actors.model import Message, Reply, Request, ToolCall
 from heeler.models.anthropic_stream import MessagesDraft
 from heeler.models.client import ANTHROPIC, Client
 from heeler.models.draft import Stream
-from heeler.models.mending import EMPTY, decode_object, is_blank, mend
+from heeler.models.mending import EMPTY, decode_object, is_blank
 from heeler.models.native import Filled, Origin, fill
+from heeler.models.transcript import Transcript
 
 MAX_PAUSES = 8
 """How often one reply is continued after `pause_turn`."""
 _WITHOUT_SAMPLING = "2026-10-21"
-_CALL_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _CACHED = {"type": "ephemeral"}
 
 
@@ -80,19 +79,7 @@ class Anthropic(Client):
                     'version="2023-06-01" if the model still takes it.'
                 )
 
-    async def _respond(self, stream: Stream, request: Request) -> Reply:
-        body, origin = self._encode(request)
-        draft, turns = MessagesDraft(request), body["messages"]
-        await draft.read(stream, body)
-        for _ in range(MAX_PAUSES):
-            if draft.stop != "pause_turn" or draft.calls:  # a call cannot go back with no result
-                break
-            if so_far := _assistant_blocks(fill(draft.parts, draft.reply().message)):
-                body["messages"] = [*turns, {"role": "assistant", "content": so_far}]
-            await draft.read(stream, body)
-        return draft.reply(origin)
-
-    def _encode(self, request: Request) -> tuple[dict[str, Any], Origin]:
+    def _begin(self, request: Request) -> Transcript:
         tools: list[dict[str, Any]] = [
             {"name": spec.name, "description": spec.description, "input_schema": spec.parameters}
             for spec in request.tools
@@ -107,30 +94,51 @@ class Anthropic(Client):
         # Thinking is signed together with all that came before it, and refused after any edit.
         host, listed = self._endpoint.host, (self._provider_tools, request.tools)
         origin = Origin("anthropic-messages", host, self.name, request.instructions, listed)
-        body["messages"] = _turns(mend(request.messages, _CALL_ID), origin)
-        return body, origin
+        return Transcript(body, "messages", _Turns(origin).encode, origin=origin)
+
+    async def _ask(self, stream: Stream, request: Request, transcript: Transcript) -> Reply:
+        draft, body = MessagesDraft(request), transcript.body()
+        await draft.read(stream, body)
+        for _ in range(MAX_PAUSES):
+            if draft.stop != "pause_turn" or draft.calls:  # a call cannot go back with no result
+                break
+            if so_far := _assistant_blocks(fill(draft.parts, draft.reply().message)):
+                body = transcript.body({"role": "assistant", "content": so_far})
+            await draft.read(stream, body)
+        return draft.reply(transcript.origin)
 
 
-def _turns(messages: list[Message], origin: Origin) -> list[dict[str, Any]]:
+class _Turns:
     """The roles alternate, starting with the user, whose turns also hold the results."""
-    if messages[0].role == "assistant":
-        messages = [Message("user", EMPTY), *messages]
-    turns: list[dict[str, Any]] = []
-    for message in messages:
-        role, text = "user", message.content
-        if message.role == "assistant":
-            role, blocks = "assistant", _assistant_blocks(origin.unpack(message))
-            while blocks[-1].get("type") in ("thinking", "redacted_thinking"):
-                blocks.pop()  # only blank text came after it
-        elif message.role == "tool":
-            blocks = [{"type": "tool_result", "tool_use_id": message.tool_call_id, "content": text}]
-        else:
-            blocks = [{"type": "text", "text": text}]
-        origin.add((role, blocks))
-        if not turns or turns[-1]["role"] != role:
-            turns.append({"role": role, "content": []})
-        turns[-1]["content"] += blocks
-    return turns
+
+    def __init__(self, origin: Origin) -> None:
+        self._origin = origin
+        self._begun = False
+
+    def encode(self, messages: list[Message]) -> list[dict[str, Any]]:
+        if not self._begun and messages[0].role == "assistant":
+            messages = [Message("user", EMPTY), *messages]
+        self._begun = True
+        turns: list[dict[str, Any]] = []
+        for message in messages:
+            role = "assistant" if message.role == "assistant" else "user"
+            blocks = self._blocks(message)
+            self._origin.add((role, blocks))
+            if not turns or turns[-1]["role"] != role:
+                turns.append({"role": role, "content": []})
+            turns[-1]["content"] += blocks
+        return turns
+
+    def _blocks(self, message: Message) -> list[dict[str, Any]]:
+        text = message.content
+        if message.role == "user":
+            return [{"type": "text", "text": text}]
+        if message.role == "tool":
+            return [{"type": "tool_result", "tool_use_id": message.tool_call_id, "content": text}]
+        blocks = _assistant_blocks(self._origin.unpack(message))
+        while blocks[-1].get("type") in ("thinking", "redacted_thinking"):
+            blocks.pop()  # only blank text came after it
+        return blocks
 
 
 def _assistant_blocks(parts: Filled) -> list[dict[str, Any]]:

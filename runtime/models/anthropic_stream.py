@@ -4,9 +4,9 @@ from typing import Any
 
 import msgspec
 
-from heeler.actors.model import Request, Usage
+from heeler.actors.model import Request
 from heeler.actors.values import to_json
-from heeler.models.draft import Draft, DraftPart, Stream, decode_event, garbled
+from heeler.models.draft import Draft, DraftPart, decode_event, garbled, usage_of
 from heeler.models.failures import ErrorEvent
 from heeler.models.mending import decode_object
 from heeler.models.native import Kind
@@ -17,6 +17,7 @@ _KINDS: dict[str, Kind] = {
     "thinking": "reasoning",
     "redacted_thinking": "reasoning",
 }
+_TEXTS = ("id", "name", "text", "thinking")
 
 
 class _Usage(msgspec.Struct):
@@ -62,15 +63,13 @@ class MessagesDraft(Draft):
         self._open: dict[int, DraftPart] = {}
         self._counted = _Usage()
 
-    async def read(self, stream: Stream, body: dict[str, Any]) -> None:
-        self._counted = _Usage()
-        await super().read(stream, body)
+    def finish(self) -> None:
         while self._open:
             self._close(self._open.popitem()[1])
-        counted = self._counted
+        counted, self._counted = self._counted, _Usage()
         cached = counted.cache_read_input_tokens or 0
         fresh = (counted.input_tokens or 0) + (counted.cache_creation_input_tokens or 0)
-        self.usage += Usage(fresh + cached, counted.output_tokens or 0, cached)
+        self.usage += usage_of(fresh + cached, counted.output_tokens, cached)
 
     def add(self, data: bytes) -> bool:
         event = decode_event(_EVENTS, data)
@@ -102,11 +101,15 @@ class MessagesDraft(Draft):
                     setattr(self._counted, field, count)
 
     def _start(self, block: dict[str, Any]) -> DraftPart:
-        part = self.begin(_KINDS.get(str(block.get("type")), "other"))
+        if not isinstance(name := block.get("type"), str):
+            raise garbled("a block has no type")
+        if name in _KINDS and not all(isinstance(block.get(it), str | None) for it in _TEXTS):
+            raise garbled(f"a {name} block has no text where it should")
+        part = self.begin(_KINDS.get(name, "other"))
         if part.kind == "text":
-            self.say(part, str(block.get("text") or ""))
+            self.say(part, block.get("text"))
         elif part.kind == "call":
-            part.id, part.name = str(block.get("id") or ""), str(block.get("name") or "")
+            part.id, part.name = block.get("id") or "", block.get("name") or ""
             part.fields = {"input": block.get("input") or {}}
             if (caller := block.get("caller")) and caller != {"type": "direct"}:
                 part.fields["caller"] = caller

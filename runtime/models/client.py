@@ -13,6 +13,7 @@ import msgspec
 from heeler.actors.model import Reply, Request, Respond
 from heeler.models.draft import Stream
 from heeler.models.endpoint import Endpoint
+from heeler.models.transcript import Transcript, Transcripts
 
 
 class Provider(msgspec.Struct, frozen=True):
@@ -79,10 +80,22 @@ class Client(ABC):
                 "another base_url=."
             )
         async with Transport.open(self._endpoint) as transport:
-            yield partial(self._respond, transport.stream)
+            yield partial(self._respond, transport.stream, Transcripts())
+
+    async def _respond(self, stream: Stream, recent: Transcripts, request: Request) -> Reply:
+        transcript = recent.take(request) or self._begin(request)
+        transcript.grow_to(request.messages)
+        reply = await self._ask(stream, request, transcript)
+        if reply.message.tool_calls:
+            recent.keep(request, transcript)
+        return reply
 
     @abstractmethod
-    async def _respond(self, stream: Stream, request: Request) -> Reply: ...
+    def _begin(self, request: Request) -> Transcript:
+        """One that has no messages yet."""
+
+    @abstractmethod
+    async def _ask(self, stream: Stream, request: Request, transcript: Transcript) -> Reply: ...
 
     def _body(self, request: Request, tools: Sequence[object], no_calls: object) -> dict[str, Any]:
         """All but the conversation. `no_calls` is the `tool_choice` that forbids calls."""

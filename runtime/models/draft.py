@@ -2,14 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
-from typing import Any, ClassVar, TypeVar
+from typing import ClassVar, TypeVar
 
 import msgspec
 
 from heeler.actors.errors import ModelError
 from heeler.actors.model import Message, Reply, Request, ToolCall, Usage
 from heeler.actors.text import clean
-from heeler.actors.values import to_json
+from heeler.actors.values import check_depth, to_json
 from heeler.models.native import Kind, Origin, Part
 
 Stream = Callable[[bytes, Callable[[bytes], bool]], Awaitable[None]]
@@ -17,6 +17,7 @@ Stream = Callable[[bytes, Callable[[bytes], bool]], Awaitable[None]]
 
 MAX_CALLS = 1024
 MAX_PARTS = 8192
+_MAX_TOKENS = 2**40
 _LONGEST_REASON = 64
 _OVERFLOW = ("model_context_window_exceeded", "context_length_exceeded", "model_length")
 _LENGTH = ("max_tokens", "max_output_tokens")
@@ -35,6 +36,11 @@ def garbled(why: str) -> ModelError:
     return ModelError("bad_reply", f"The stream is garbled: {why}", retryable=True)
 
 
+def usage_of(sent: int | None, received: int | None, cached: int | None) -> Usage:
+    """A count that cannot be true is taken as missing: budgets and metrics add these up."""
+    return Usage(*[n if n and 0 < n < _MAX_TOKENS else 0 for n in (sent, received, cached)])
+
+
 class DraftPart(Part):
     id: str = ""
     name: str = ""
@@ -50,6 +56,8 @@ class Draft(ABC):
         self.parts: list[DraftPart] = []
         self.calls: list[DraftPart] = []
         self.stop: str | None = None
+        self.early_stop: str | None = None
+        """One that more of a call came after. It counts only if the stream then ends properly."""
         self.refused = False
         self.usage = Usage()
         self._text: list[str] = []
@@ -60,11 +68,14 @@ class Draft(ABC):
     def add(self, data: bytes) -> bool:
         """Take in one event. Returns whether more is to come."""
 
-    async def read(self, stream: Stream, body: dict[str, Any]) -> None:
+    def finish(self) -> None:  # noqa: B027
+        """Complete the parts, once a stream has ended."""
+
+    async def read(self, stream: Stream, body: bytes) -> None:
         """Returns once the server has said why it stopped. Raises `ModelError` otherwise."""
         self.stop = None
         try:
-            await stream(to_json(body), self._on_event)
+            await stream(body, self._on_event)
         except ModelError:
             if self.stop is None:  # else only the token counts are missing
                 raise
@@ -73,6 +84,13 @@ class Draft(ABC):
             raise ModelError("incomplete_reply", why, retryable=True)
         if self.stop in _OVERFLOW:
             raise ModelError("context_overflow", "The context window filled up during the reply.")
+        try:
+            self.finish()
+            for part in self.parts:
+                if part.fields:  # they have to be stored, and sent back
+                    check_depth(to_json(part.fields).decode())
+        except (ValueError, RecursionError) as error:
+            raise garbled(str(error)) from None
 
     def begin(self, kind: Kind) -> DraftPart:
         if len(self.parts) == MAX_PARTS:
@@ -98,6 +116,8 @@ class Draft(ABC):
         for n, call in enumerate(self.calls):
             # Each result must name its own call, and some servers omit or repeat ids.
             call_id = call.id if call.id and call.id not in calls else f"call_{self._turn}_{n}"
+            while call_id in calls:
+                call_id += "_"
             calls[call_id] = ToolCall(call_id, call.name, "".join(call.pieces))
         cut_short = self._cut_short()
         text = "".join(self._text)
@@ -107,7 +127,10 @@ class Draft(ABC):
 
     def _on_event(self, data: bytes) -> bool:
         data = data.strip()
-        return not data or (data != b"[DONE]" and self.add(data))
+        if data == b"[DONE]":
+            self.stop = self.stop or self.early_stop
+            return False
+        return not data or self.add(data)
 
     def _cut_short(self) -> str | None:
         if self.refused:

@@ -15,6 +15,7 @@ from heeler.actors.model import Message, ToolCall
 from heeler.actors.values import check_depth
 
 EMPTY = "(empty)"
+CALL_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _NO_RESULT = "No result was recorded for this call."
 _GO_ON = Message("user", "Continue.")
 _NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_-]")
@@ -27,10 +28,14 @@ def is_blank(text: str) -> bool:
     return not text or text.isspace()
 
 
-def mend(messages: Iterable[Message], valid_id: re.Pattern[str]) -> list[Message]:
-    """No message is blank, each call has its own id and its result, and the model speaks next."""
+def mend(
+    messages: Iterable[Message], valid_id: re.Pattern[str], used_ids: set[str]
+) -> list[Message]:
+    """No message is blank, each call has its own id and its result, and the model speaks next.
+
+    `used_ids` holds those of earlier calls, and is added to.
+    """
     mended: list[Message] = []
-    used_ids: set[str] = set()
     waiting: dict[str | None, list[str]] = {}  # the ids that open calls had, and those they have
     strays: list[Message] = []
 

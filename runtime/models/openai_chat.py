@@ -4,13 +4,11 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import msgspec
-
-from heeler.actors.model import Message, Reply, Request, Usage
+from heeler.actors.model import Message, Reply, Request
+from heeler.models.chat_stream import ChatDraft
 from heeler.models.client import OPENAI, Client
-from heeler.models.draft import Draft, DraftPart, Stream, decode_event
-from heeler.models.failures import ErrorEvent
-from heeler.models.mending import mend
+from heeler.models.draft import Stream
+from heeler.models.transcript import Transcript
 
 _CALL_ID = re.compile(r"[!-~]{1,40}")
 
@@ -64,19 +62,20 @@ class OpenAIChat(Client):
             read_timeout=read_timeout,
         )
 
-    async def _respond(self, stream: Stream, request: Request) -> Reply:
-        draft = _ChatDraft(request)
-        await draft.read(stream, self._encode(request))
-        return draft.reply(reasoning="".join(draft.reasoning) or None)
-
-    def _encode(self, request: Request) -> dict[str, Any]:
+    def _begin(self, request: Request) -> Transcript:
         tools = [{"type": "function", "function": spec} for spec in request.tools]
         body = self._body(request, tools, no_calls="none")
-        system = (
-            [{"role": "system", "content": request.instructions}] if request.instructions else []
-        )
-        body["messages"] = [*system, *map(self._encode_message, mend(request.messages, _CALL_ID))]
-        return body
+        system = [{"role": "system", "content": request.instructions}]
+        opening = system if request.instructions else []
+        return Transcript(body, "messages", self._encode, opening=opening, valid_id=_CALL_ID)
+
+    async def _ask(self, stream: Stream, request: Request, transcript: Transcript) -> Reply:
+        draft = ChatDraft(request)
+        await draft.read(stream, transcript.body())
+        return draft.reply(reasoning="".join(draft.reasoning) or None)
+
+    def _encode(self, messages: list[Message]) -> list[dict[str, Any]]:
+        return list(map(self._encode_message, messages))
 
     def _encode_message(self, message: Message) -> dict[str, Any]:
         encoded: dict[str, Any] = {"role": message.role, "content": message.content}
@@ -96,84 +95,3 @@ class OpenAIChat(Client):
             if message.reasoning is not None and not self._is_openai:
                 encoded["reasoning_content"] = message.reasoning
         return encoded
-
-
-class _Function(msgspec.Struct):
-    name: str | None = None
-    arguments: str | None = None
-
-
-class _CallDelta(msgspec.Struct):
-    index: int | None = None
-    id: str | None = None
-    function: _Function | None = None
-
-
-class _Delta(msgspec.Struct):
-    content: str | None = None
-    refusal: str | None = None
-    reasoning_content: str | None = None
-    tool_calls: list[_CallDelta] | None = None
-
-
-class _Choice(msgspec.Struct):
-    delta: _Delta | None = None
-    finish_reason: str | None = None
-
-
-class _PromptDetails(msgspec.Struct):
-    cached_tokens: int | None = None
-
-
-class _Usage(msgspec.Struct):
-    prompt_tokens: int | None = None
-    completion_tokens: int | None = None
-    prompt_tokens_details: _PromptDetails | None = None
-
-
-class _Chunk(msgspec.Struct):
-    choices: list[_Choice] | None = None
-    usage: _Usage | None = None
-    error: Any = None
-
-
-_CHUNKS = msgspec.json.Decoder(_Chunk)
-
-
-class _ChatDraft(Draft):
-    WHOLE = ("stop", "tool_calls", "function_call", "eos", "end_turn")
-
-    def __init__(self, request: Request) -> None:
-        super().__init__(request)
-        self.reasoning: list[str] = []
-        self._answer = self.begin("text")
-        self._by_index: dict[int | None, DraftPart] = {}
-
-    def add(self, data: bytes) -> bool:
-        chunk = decode_event(_CHUNKS, data)
-        if chunk.error:
-            raise ErrorEvent(chunk.error)
-        if usage := chunk.usage:
-            cached = usage.prompt_tokens_details and usage.prompt_tokens_details.cached_tokens
-            self.usage = Usage(usage.prompt_tokens or 0, usage.completion_tokens or 0, cached or 0)
-        if chunk.choices:
-            if delta := chunk.choices[0].delta:
-                self._add_delta(delta)
-            self.stop = chunk.choices[0].finish_reason or self.stop
-        return True
-
-    def _add_delta(self, delta: _Delta) -> None:
-        self.say(self._answer, delta.content)
-        if delta.refusal:
-            self.say(self._answer, delta.refusal)
-            self.refused = True
-        if delta.reasoning_content:
-            self.reasoning.append(delta.reasoning_content)
-        for part in delta.tool_calls or ():
-            call, function = self._by_index.get(part.index), part.function or _Function()
-            # Some servers number every call 0, or not at all. A new id and name start a new one.
-            if call is None or (function.name and call.id and part.id not in (None, "", call.id)):
-                call = self._by_index[part.index] = self.begin("call")
-            call.id = call.id or part.id or ""
-            call.name = call.name or function.name or ""
-            call.pieces.append(function.arguments or "")

@@ -1,7 +1,8 @@
 """OpenAI's Responses API, with nothing stored on the server."""
 
-import re
 from collections.abc import Iterator, Mapping
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -9,11 +10,9 @@ import msgspec
 from heeler.actors.model import Message, Reply, Request, ToolCall
 from heeler.models.client import OPENAI, Client
 from heeler.models.draft import Stream
-from heeler.models.mending import mend
 from heeler.models.native import Origin
 from heeler.models.responses_stream import ResponsesDraft
-
-_CALL_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
+from heeler.models.transcript import Transcript
 
 
 class OpenAIResponses(Client):
@@ -64,13 +63,7 @@ class OpenAIResponses(Client):
             read_timeout=read_timeout,
         )
 
-    async def _respond(self, stream: Stream, request: Request) -> Reply:
-        origin = Origin("openai-responses", self._endpoint.host, self.name)
-        draft = ResponsesDraft(request, self._settings.get("max_output_tokens"))
-        await draft.read(stream, self._encode(request, origin))
-        return draft.reply(origin)
-
-    def _encode(self, request: Request, origin: Origin) -> dict[str, Any]:
+    def _begin(self, request: Request) -> Transcript:
         # In strict mode, which is the default here, no parameter can be optional.
         tools = [
             {"type": "function", **msgspec.structs.asdict(spec), "strict": False}
@@ -79,9 +72,13 @@ class OpenAIResponses(Client):
         body = self._body(request, tools, no_calls="none")
         if request.instructions:
             body["instructions"] = request.instructions
-        messages = mend(request.messages, _CALL_ID)
-        body["input"] = _without_repeats(item for it in messages for item in _items(it, origin))
-        return body
+        origin = Origin("openai-responses", self._endpoint.host, self.name)
+        return Transcript(body, "input", partial(_encode, origin, set()), origin=origin)
+
+    async def _ask(self, stream: Stream, request: Request, transcript: Transcript) -> Reply:
+        draft = ResponsesDraft(request, self._settings.get("max_output_tokens"))
+        await draft.read(stream, transcript.body())
+        return draft.reply(transcript.origin)
 
 
 def _items(message: Message, origin: Origin) -> Iterator[dict[str, Any]]:
@@ -104,10 +101,10 @@ def _items(message: Message, origin: Origin) -> Iterator[dict[str, Any]]:
                 yield {"type": "message", "role": "assistant", **fields, "content": content}
 
 
-def _without_repeats(items: Iterator[dict[str, Any]]) -> list[dict[str, Any]]:
+def _encode(origin: Origin, seen: set[str], messages: list[Message]) -> list[dict[str, Any]]:
     """A history may hold one reply twice, and an item's id may be sent only once."""
-    kept, seen = [], set()
-    for item in items:
+    kept = []
+    for item in chain.from_iterable(_items(message, origin) for message in messages):
         if (item_id := item.get("id")) is None or str(item_id) not in seen:
             seen.add(str(item_id))
             kept.append(item)

@@ -4,8 +4,8 @@ from typing import Any
 
 import msgspec
 
-from heeler.actors.model import Request, Usage
-from heeler.models.draft import Draft, DraftPart, decode_event, garbled
+from heeler.actors.model import Request
+from heeler.models.draft import Draft, DraftPart, decode_event, garbled, usage_of
 from heeler.models.failures import ErrorEvent
 from heeler.models.native import Kind
 
@@ -136,8 +136,8 @@ class ResponsesDraft(Draft):
             for index, item in enumerate(response.output or ()):
                 self._add_item(index, bytes(item), done=True)
         if usage := response.usage:
-            cached = usage.input_tokens_details and usage.input_tokens_details.cached_tokens
-            self.usage = Usage(usage.input_tokens or 0, usage.output_tokens or 0, cached or 0)
+            cached = usage.input_tokens_details.cached_tokens if usage.input_tokens_details else 0
+            self.usage = usage_of(usage.input_tokens, usage.output_tokens, cached)
         if not any(part.fields for part in self.parts if part.kind in ("reasoning", "other")):
             for part in self.parts:  # ids only tie a part to the reasoning before it
                 part.fields.pop("id", None)
