@@ -102,12 +102,14 @@ async def test_a_dead_server_is_a_fault_and_is_reconnected_to(tmp_path):
             assert (call.error.code, call.outcome) == ("connection_error", "none")
 
 
-async def test_a_timeout_is_passed_on_and_an_oversize_reply_fails_alone(tmp_path):
+async def test_a_cancel_is_passed_on_and_an_oversize_reply_fails_alone(tmp_path):
     port, mark = free_port(), tmp_path / "mark"
-    options = {"max_reply": 5_000_000, "options": {"hang": {"timeout": 1}}}
-    server = MCPServer(url=f"http://127.0.0.1:{port}/mcp", name="sdk", **options)
+    server = MCPServer(url=f"http://127.0.0.1:{port}/mcp", name="sdk", max_reply=5_000_000)
     async with listening([*SDK_SERVER, str(port)], port), having(server) as runtime:
-        assert (await runtime.call(server.tool("hang"), {"path": str(mark)})).status == "timed_out"
+        call = asyncio.create_task(runtime.call(server.tool("hang"), {"path": str(mark)}))
+        await until(mark.exists)
+        call.cancel()
+        await asyncio.wait([call])
         await until(lambda: mark.read_text() == "stopped")
         calls = (runtime.call(server.tool("text"), {"size": n}) for n in (2_000_000, 6_000_000))
         large, oversize = await asyncio.gather(*calls)

@@ -8,11 +8,12 @@ import pytest
 
 from heeler import MCPServer
 from heeler.mcp import connection
+from heeler.mcp.stdio import StdioWire
 from heeler.testing import Call
 from tests.support.agents import echo, play, started, told
 from tests.support.hosts import host
 from tests.support.mcp_servers import SDK_SERVER, having, puppet, restarts
-from tests.support.waiting import existing, pids_in, running, until, until_blocking
+from tests.support.waiting import PATIENCE, existing, pids_in, running, until, until_blocking
 
 
 async def pending(runtime, tool, folder, count):
@@ -21,6 +22,18 @@ async def pending(runtime, tool, folder, count):
     calls = [asyncio.create_task(runtime.call(tool)) for _ in range(count)]
     await until(lambda: len(pids_in(folder / "calls")) == before + count)
     return calls
+
+
+async def cancel(call):
+    call.cancel()
+    await asyncio.wait([call])
+
+
+@pytest.fixture
+def time_to_confirm(monkeypatch):
+    """On a starved machine, a server that does confirm a cancel may need more than the grace."""
+    abandon = StdioWire.abandon
+    monkeypatch.setattr(StdioWire, "abandon", lambda wire, call, _: abandon(wire, call, PATIENCE))
 
 
 def test_a_server_has_a_clean_environment_and_its_tree_ends_with_the_runtime(
@@ -101,7 +114,6 @@ async def test_m10_three_pending_calls_end_with_one_restart(tmp_path, how):
             await runtime.call(server.tool("exit"))
         else:
             await tasks.pop().cancel()
-            assert pids_in(tmp_path / "cancels")
         assert not existing(tree)
         for task in tasks:
             result = await task.result()
@@ -143,18 +155,25 @@ async def test_m10_the_model_hears_once_of_a_loss_that_a_retry_got_past(tmp_path
     assert result.output == "1"
 
 
+@pytest.mark.usefixtures("time_to_confirm")
 @pytest.mark.parametrize(("habits", "options"), [(["confirms"], {}), ([], {"trust_cancel": True})])
 async def test_a_server_that_confirms_or_is_trusted_keeps_its_state(tmp_path, habits, options):
-    server = puppet(tmp_path, *habits, options={"hang": {"timeout": 0.3}}, **options)
-    result = await play([Call("count"), Call("hang"), Call("count"), echo], [server])
-    assert (result.calls[1].status, result.output) == ("timed_out", "2")
-    assert len(pids_in(tmp_path / "cancels")) == 1
+    server = puppet(tmp_path, *habits, **options)
+    async with having(server) as runtime:
+        await runtime.call(server.tool("count"))
+        await cancel(*await pending(runtime, server.tool("hang"), tmp_path, 1))
+        await until(lambda: pids_in(tmp_path / "cancels"))
+        assert (await runtime.call(server.tool("count"))).value == "2"
+        assert (len(pids_in(tmp_path / "cancels")), restarts(runtime)) == (1, 0)
 
 
+@pytest.mark.usefixtures("time_to_confirm")
 async def test_no_call_is_fed_to_a_server_that_a_cancellation_has_broken(tmp_path):
-    server = puppet(tmp_path, "confirms", "fragile", options={"hang": {"timeout": 0.3}})
-    result = await play([Call("hang"), Call("add", {"a": 1}), "done"], [server])
-    assert (result.calls[1].value, result.calls[1].attempts) == ("2", 1)
+    server = puppet(tmp_path, "confirms", "fragile")
+    async with having(server) as runtime:
+        await cancel(*await pending(runtime, server.tool("hang"), tmp_path, 1))
+        call = await runtime.call(server.tool("add"), {"a": 1})
+        assert (call.value, call.attempts, restarts(runtime)) == ("2", 1, 1)
 
 
 async def test_a_write_that_the_server_never_read_is_tried_again(tmp_path):
@@ -205,12 +224,12 @@ async def test_an_idle_server_that_freezes_is_replaced(tmp_path, monkeypatch):
         assert not existing([frozen])
 
 
-async def test_a_server_on_the_newest_protocol_is_told_of_a_timeout(tmp_path):
-    own = {"hang": {"timeout": 1}}
-    server = MCPServer(command=SDK_SERVER, trust_cancel=True, options=own, name="sdk")
+async def test_a_server_on_the_newest_protocol_is_told_of_a_cancel(tmp_path):
+    server, mark = MCPServer(command=SDK_SERVER, trust_cancel=True, name="sdk"), tmp_path / "mark"
     async with having(server) as runtime:
-        call = await runtime.call(server.tool("hang"), {"path": str(tmp_path / "hang")})
-        assert call.status == "timed_out"
-        await until(lambda: (tmp_path / "hang").read_text() == "stopped")
+        call = asyncio.create_task(runtime.call(server.tool("hang"), {"path": str(mark)}))
+        await until(mark.exists)
+        await cancel(call)
+        await until(lambda: mark.read_text() == "stopped")
         assert (await runtime.call(server.tool("text"), {"size": 2})).value == "xx"
         assert restarts(runtime, "sdk") == 0

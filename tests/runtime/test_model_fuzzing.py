@@ -27,6 +27,8 @@ class Parrot:
 
     def __init__(self, wire, run):
         self.wire, self.run, self.stream = wire, run, b""
+        # Made once, since their ids differ each time and Hypothesis needs the same draws.
+        self.usual = self.events(*PARTS, *[SEARCH] * (wire is wire_anthropic))
 
     async def start(self, stack):
         url = await stack.enter_async_context(serving(self._answer))
@@ -99,9 +101,9 @@ def check_usable(parrot, reply):
 @settings(max_examples=60)
 @given(st.data())
 def test_a_damaged_stream_gives_a_reply_that_can_be_sent_back_or_a_named_fault(parrot, data):
-    events = parrot.events(*PARTS, *[SEARCH] * (parrot.wire is wire_anthropic))
+    events = parrot.usual.copy()
     if data.draw(st.integers(0, 9)) == 9:
-        events[-2:] = [parrot.wire.error("overloaded", "Busy.").partition(b"data: ")[2].strip()]
+        events[-2:] = [b'{"type": "error", "error": {"type": "overloaded", "message": "Busy."}}']
     outcome = parrot.hears(stream_of(data.draw(damaged(events))))
     if isinstance(outcome, ModelError):
         assert outcome.code in FAULTS
@@ -112,7 +114,7 @@ def test_a_damaged_stream_gives_a_reply_that_can_be_sent_back_or_a_named_fault(p
 @settings(max_examples=40)
 @given(st.data(), st.sampled_from([b"", b"\n\n", b"\xff\n\n"]))
 def test_a_stream_that_breaks_off_anywhere_gives_no_partial_call(parrot, data, ending):
-    stream = stream_of(parrot.events(*PARTS))
+    stream = stream_of(parrot.usual)
     lost = data.draw(st.integers(0, len(stream)))
     outcome = parrot.hears(stream[: len(stream) - lost] + ending)
     if isinstance(outcome, ModelError):
