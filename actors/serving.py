@@ -34,12 +34,13 @@ _MAX_LOCKS = 1_000
 
 
 async def serve(this: Try, request: Request) -> Answer:
+    if this.stopping:
+        raise ScopeClosed
     if isinstance(request, Exec | StartService):
         request = msgspec.structs.replace(request, launch=without_secrets(this, request.launch))
-    if isinstance(request, Exec) and not this.stopping:
+    if isinstance(request, Exec):
         return await _execute(this, request)
     premises = _premises(this)
-    assert not isinstance(request, Exec)
     if isinstance(request, StartService):
         return await premises.start_service(request, await connect(this.keeper), this.scope)
     if isinstance(request, FindService):
@@ -56,13 +57,11 @@ def serve_now(this: Try, request: StateRequest) -> StateText:
 
 def hear(this: Try, notice: Notice) -> None:
     if this.invoke.premises is None or this.scope.closed:
-        return None
+        return
     if isinstance(notice, Progress):
         this.invoke.premises.report(this.invoke.call_id, notice.message)
-        return None
-    for claim in this.claims:
-        if claim.granted == notice.token:
-            return _release(this, claim)
+    elif claim := next((it for it in this.claims if it.granted == notice.token), None):
+        _release(this, claim)
 
 
 def _premises(this: Try) -> Premises:
