@@ -13,8 +13,8 @@ from urllib.parse import urlsplit
 from heeler.actors.agent import ToolSource
 from heeler.actors.tool import BaseTool, CallOptions, Effect
 from heeler.actors.values import MAX_VALUE
-from heeler.mcp.settings import Endpoint, Program, Selection, check_option_names
-from heeler.supervisors.options import check_count, check_seconds, nearest
+from heeler.mcp.settings import Endpoint, Program, Selection
+from heeler.supervisors.options import check_count, check_names, check_seconds, nearest
 from heeler.supervisors.processes.commands import PathLike
 
 if TYPE_CHECKING:
@@ -71,7 +71,8 @@ class MCPServer(ToolSource):
     ) -> None:
         if find_spec("mcp") is None:
             raise ImportError(_NEEDS_EXTRA)
-        check_option_names("MCPServer", shared, list(inspect.signature(MCPServer).parameters))
+        own = inspect.getfullargspec(MCPServer.__init__).kwonlyargs
+        check_names(shared, [*CallOptions.__annotations__, *own], "MCPServer has no option")
         check_seconds("startup", startup)
         check_count("max_reply", max_reply, least=1024)
         self.place: Program | Endpoint

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from heeler.actors.secrets import names_a_secret, passwords_in, sent_with
 from heeler.actors.tool import CallOptions, Effect
-from heeler.supervisors.options import check_choice, nearest
+from heeler.supervisors.options import check_choice, check_names
 from heeler.supervisors.processes.commands import PathLike, check_argv, check_strings, check_usage
 
 _SHORTEST_SECRET = 6
@@ -98,13 +98,7 @@ class Selection:
         for name, options in self.for_each.items():
             if not isinstance(options, Mapping):
                 raise TypeError(f"options[{name!r}] must be a dict of options; got {options!r}.")
-            check_option_names(f"Tool {name!r}", options)
-
-
-def check_option_names(whose: str, options: CallOptions, others: Sequence[str] = ()) -> None:
-    for option in options.keys() - CallOptions.__annotations__.keys():
-        hint = nearest(option, [*CallOptions.__annotations__, *others])
-        raise TypeError(f"{whose} has no option {option!r}.{hint}")
+            check_names(options, CallOptions.__annotations__, f"Tool {name!r} has no option")
 
 
 def _secret_values(named: Iterable[tuple[str, str]]) -> Iterator[str]:
