@@ -137,7 +137,7 @@ async def test_m10_calls_that_time_out_together_cost_one_restart(tmp_path):
     async with having(server, script=script) as runtime:
         result = await runtime.run("test", "go")
         assert [call.status for call in result.calls] == [*["timed_out"] * 3, "completed"]
-        assert "state that it held is lost" in shown[0]
+        assert any("state that it held is lost" in text for text in shown)  # they end in any order
         assert (restarts(runtime), result.residue) == (1, [])
 
 
