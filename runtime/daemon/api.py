@@ -17,6 +17,7 @@ from heeler.actors.values import to_json
 from heeler.daemon.guard import CHALLENGE, Guard
 from heeler.daemon.problems import problem, problem_from
 from heeler.daemon.reading import idempotency_key, read_form, trace_of
+from heeler.daemon.turnstile import JAMMED, Turnstile
 from heeler.daemon.waiting import EventStream, Waits
 from heeler.desk.desk import Desk, Unavailable
 from heeler.desk.forms import Form
@@ -60,6 +61,8 @@ class Api:
         self._guard = Guard(token, host_authenticates)
         self._max_body = max_body
         self._full = problem(429, "This runtime is at its limit of tasks.")
+        self._jammed = problem(429, JAMMED)
+        self._turnstile = Turnstile()
         self._waits = Waits(max_requests)
         self._metrics: Any = next(
             (it for it in runtime.observers if hasattr(it, "exposition")), None
@@ -95,22 +98,22 @@ class Api:
             await send(message)
 
         try:
-            await (self._full if self._sheds(scope) else self._router)(scope, receive, answer)
+            await (self._refusal(scope) or self._router)(scope, receive, answer)
         except Exception as error:
             if started:
                 raise
             await problem_from(error)(scope, receive, answer)
 
-    def _sheds(self, scope: Scope) -> bool:
+    def _refusal(self, scope: Scope) -> Response | None:
         """Ahead of all routing and reading, since what refusals cost is taken from the tasks."""
-        if (
-            scope["method"] != "POST"
-            or not self._desk.full
-            or not scope["path"].endswith("/v1/tasks")
-        ):
-            return False
+        if scope["method"] != "POST" or not scope["path"].endswith("/v1/tasks"):
+            return None
+        if not ((jammed := self._turnstile.jammed) or self._desk.full):
+            return None
         self._guard.check(headers := dict(scope["headers"]))
-        return b"idempotency-key" not in headers  # which may find a task that is there already
+        if b"idempotency-key" in headers:  # which may find a task that is there already
+            return None
+        return self._jammed if jammed else self._full
 
     def _handlers(self) -> dict[str, dict[str, Handler]]:
         found: defaultdict[str, dict[str, Handler]] = defaultdict(dict)
@@ -144,6 +147,7 @@ class Api:
         return _json(answer, 202 if route.name == "cancel" and answer.stop is None else 200)
 
     async def _submit(self, request: Request) -> ASGIApp:
+        await self._turnstile.enter()
         [form] = await self._arguments(ROUTES["submit"], request)
         with self._waits.place() if form.wait else nullcontext():
             task = await self._desk.start(form, idempotency_key(request), trace_of(request))
