@@ -3,7 +3,6 @@
 Names load on first use, since the keeper and every worker process import this package too.
 """
 
-from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -56,6 +55,8 @@ if TYPE_CHECKING:
     from heeler.task import Task as Task
     from heeler.web_tool import http_tool as http_tool
 else:
+    from heeler.lazy import offer as _offer
+
     _NAMES = {
         "actors.agent": "Agent",
         "actors.breaker": "Breaker",
@@ -84,14 +85,4 @@ else:
         "task": "Task",
         "web_tool": "http_tool",
     }
-    _HOMES = {name: home for home, names in _NAMES.items() for name in names.split()}
-    __all__ = sorted(_HOMES)
-
-    def __getattr__(name):
-        if name not in _HOMES:
-            raise AttributeError(f"module 'heeler' has no attribute {name!r}")
-        found = globals()[name] = getattr(import_module(f"heeler.{_HOMES[name]}"), name)
-        return found
-
-    def __dir__():
-        return __all__
+    _offer(globals(), _NAMES)

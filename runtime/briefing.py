@@ -2,10 +2,8 @@
 
 import asyncio
 import os
-import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack
-from urllib.parse import unquote
 
 from heeler.actors import wording
 from heeler.actors.agent import Agent, ToolSource
@@ -18,6 +16,7 @@ from heeler.actors.secrets import SHORTEST, Secrets
 from heeler.actors.text import clean
 from heeler.actors.tool import BaseTool
 from heeler.actors.toolbox import Toolbox
+from heeler.logins import login_in, passwords_in
 
 SHORTEST_KEY = 16
 """Local servers take placeholders such as "not-needed", which are no secret."""
@@ -46,9 +45,9 @@ def known_secrets(
 ) -> Secrets | None:
     holders = (holder for agent in agents for holder in (*agent.models, *agent.tools))
     keys = [key for holder in holders for key in getattr(holder, "secrets", ())]
-    if login := re.match(r"postgres\w*://([^:/@]*:([^@/]+)@)", os.fspath(store)):
-        keys.append(unquote(login[2]))
-        given = [*given, login[1]]  # however short it is, the URL must not give it away
+    keys += passwords_in(os.fspath(store))
+    if login := login_in(os.fspath(store)):
+        given = [*given, f"{login}@"]  # however short it is, the URL must not give it away
     found = [*given, *(key for key in keys if len(key) >= SHORTEST_KEY)]
     return Secrets(found) if found else None
 

@@ -75,7 +75,7 @@ class Tuning:
             drain=changes.get("drain", self.drain),
             unconfirmed=self.unconfirmed | named,
         ).checked()
-        tool_names = _tool_names(self.agents.values()) if tool_names is None else tool_names
+        tool_names = all_tool_names(self.agents.values()) if tool_names is None else tool_names
         return changed if tool_names is None else changed.confirmed(tool_names)
 
     def confirmed(self, tool_names: Collection[str]) -> Self:
@@ -84,7 +84,7 @@ class Tuning:
 
     def unconfirmed_among(self, kept: Collection[str]) -> frozenset[str]:
         """The names that must still turn up if only some of the agents are kept."""
-        dropped = _tool_names(agent for name, agent in self.agents.items() if name not in kept)
+        dropped = all_tool_names([agent for name, agent in self.agents.items() if name not in kept])
         return frozenset() if dropped is None else self.unconfirmed - dropped
 
     def _check_retain(self, agent: Agent) -> None:
@@ -102,20 +102,21 @@ class Tuning:
             )
 
 
+def own_tool_names(agents: Iterable[Agent]) -> set[str]:
+    """With their fallbacks, and without those that MCP servers will list."""
+    return {each.name for agent in agents for tool in agent.own_tools for each in tool.chain}
+
+
+def all_tool_names(agents: Collection[Agent]) -> set[str] | None:
+    """None if an MCP server has yet to list some."""
+    has_servers = any(len(agent.own_tools) < len(agent.tools) for agent in agents)
+    return None if has_servers else own_tool_names(agents)
+
+
 def _check_known(kind: str, names: Iterable[str], known: Collection[str], source: str = "") -> None:
     for name in sorted(name for name in names if name not in known):
         where = source and f"{source}.{name}: "
         raise LookupError(f"{where}This runtime has no {kind} {name!r}.{nearest(name, known)}")
-
-
-def _tool_names(agents: Iterable[Agent]) -> set[str] | None:
-    """None if an MCP server has yet to list some."""
-    names: set[str] = set()
-    for agent in agents:
-        if len(agent.own_tools) < len(agent.tools):
-            return None
-        names.update(each.name for tool in agent.own_tools for each in tool.chain)
-    return names
 
 
 def _retry_window(chain: Iterable[BaseTool]) -> float:

@@ -1,40 +1,20 @@
 """Turns a file into a runtime, and keeps that runtime's limits in step with the file."""
 
-import os
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
-from typing import Any, Literal, Self, Unpack
+from typing import Any, Self, Unpack
 from weakref import WeakKeyDictionary
-
-import msgspec
 
 from heeler.briefing import check_secrets
 from heeler.config.builder import Builder
-from heeler.config.document import Document, leaves, read_text
+from heeler.config.document import Document, PathLike, leaves, read_text
 from heeler.config.entries import check_entries, import_paths
 from heeler.config.errors import Key, Mistake, at, dotted
 from heeler.config.limits import check_names, is_limit, limits_in, put_in_force
-from heeler.config.schema import FILE, LIMITS_FILE, Keys
+from heeler.config.schema import FILE, LIMITS_FILE, ServeSettings
 from heeler.config.shapes import Table, check_present
 from heeler.runtime import Runtime, RuntimeOptions
-from heeler.stores import DEFAULT_STORE
 from heeler.views import Reloaded
-
-PathLike = str | os.PathLike[str]
-
-
-class ServeSettings(msgspec.Struct, frozen=True, kw_only=True):
-    """The [serve] table."""
-
-    host: str = "127.0.0.1"
-    port: int = 8000
-    max_body: int = 8 * 2**20
-    max_requests: int = 10_000
-    log_format: Literal["text", "json"] = "text"
-    log_level: Literal["debug", "info", "warning", "error"] = "info"
-    log_content: bool = False
-    tracing: bool = False
 
 
 @dataclass
@@ -54,7 +34,7 @@ class Config:
         file, fill = document.file, document.variables.fill
         with document.reporting():
             fill(file.get("secrets"))  # first, so that they are hidden in any error below
-            self.store = _store_in(document)
+            self.store = document.store()
             self.serve = ServeSettings(**fill(file.get("serve", {})))
             offered = [name for name, it in file["agents"].items() if not it.get("internal")]
             self._agents = [builder.get("agents", name) for name in offered]
@@ -76,7 +56,7 @@ class Config:
     @classmethod
     def load(cls, path: PathLike, env: str | None = None) -> Self:
         """`env` names an overlay; $HEELER_ENV by default. Raises `ConfigError`."""
-        return cls(_read(path, env, FILE))
+        return cls(Document.read(path, env, FILE))
 
     def runtime(
         self, *, usual_max_tasks: int | None = None, **overrides: Unpack[RuntimeOptions]
@@ -150,34 +130,14 @@ class Config:
             check_names(file, self._trial)
 
 
-def read_store(path: PathLike, env: str | None = None) -> str:
-    """A file's store, without importing its code or needing its other variables."""
-    document = _read(path, env, FILE)
-    with document.reporting():
-        return _store_in(document)
-
-
 def apply_limits(runtime: Runtime, path: PathLike, env: str | None = None) -> None:
     """Give a runtime that is declared in code the limits of a file, in place of earlier changes."""
-    document = _read(path, env, LIMITS_FILE)
+    document = Document.read(path, env, LIMITS_FILE)
     with document.reporting():
         check_present((), document.file, ["limits"])  # or an empty file would lift them all
     document.check_each(partial(check_names, runtime=runtime))
     with document.reporting():
         put_in_force(runtime, document.variables.fill(limits_in(document.file)))
-
-
-def _read(path: PathLike, env: str | None, keys: Keys) -> Document:
-    # Links are not resolved: a deployment may point one at a new file before a reload.
-    env = os.environ.get("HEELER_ENV") if env is None else env
-    return Document(Path(path).absolute(), env or None, keys)
-
-
-def _store_in(document: Document) -> str:
-    store: str = document.variables.fill(document.file.get("store", DEFAULT_STORE))
-    if not store:
-        raise Mistake(("store",), 'Expected the path of a file, or ":memory:".')
-    return store if store == ":memory:" or "://" in store else str(document.locate(store))
 
 
 def _differences(old: Table, new: Table) -> list[Key]:

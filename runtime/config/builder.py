@@ -16,7 +16,7 @@ from heeler.config.document import Document, read_text
 from heeler.config.errors import Key, Mistake, at, dotted
 from heeler.config.imports import find
 from heeler.config.limits import with_breaker
-from heeler.config.schema import CLIENTS, FUNCTIONS, TOOL_LIMITS, TYPES
+from heeler.config.schema import CLIENTS, FUNCTIONS, TOOL_LIMITS, TYPES, client_of
 from heeler.config.shapes import Table, check_present
 from heeler.mcp.server import MCPServer
 from heeler.testing.scripted import Call, ScriptedModel
@@ -83,7 +83,7 @@ class Builder:
                 raise Mistake((*key, "python"), "Expected a model, such as OpenAIChat('name').")
             return entry["python"]
         if (provider := entry.pop("provider")) in CLIENTS:
-            return CLIENTS[provider](**entry)
+            return client_of(provider)(**entry)
         return ScriptedModel(
             [it if isinstance(it, str) else [Call(**call) for call in it] for it in entry["turns"]]
         )

@@ -1,4 +1,4 @@
-"""Reads a file and lays its overlays over it. Nothing is imported, and no variable looked up."""
+"""Reads a file and lays its overlays over it. None of its code is imported."""
 
 import codecs
 import os
@@ -6,14 +6,17 @@ import tomllib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from heeler.config.entries import sort_of
 from heeler.config.errors import Key, Mistake, reporting
-from heeler.config.schema import Keys
+from heeler.config.schema import FILE, Keys
 from heeler.config.shapes import Table, named, table
 from heeler.config.variables import Variables
+from heeler.stores import DEFAULT_STORE
 from heeler.supervisors.options import nearest
+
+PathLike = str | os.PathLike[str]
 
 MAX_FILE = 4 * 2**20
 MAX_DEPTH = 32
@@ -39,6 +42,12 @@ class Document:
             self.versions = {None: base, **self.versions}
         self.file = self.versions[env]
 
+    @classmethod
+    def read(cls, path: PathLike, env: str | None, keys: Keys) -> Self:
+        # Links are not resolved: a deployment may point one at a new file before a reload.
+        env = os.environ.get("HEELER_ENV") if env is None else env
+        return cls(Path(path).absolute(), env or None, keys)
+
     def check_each(self, check: Callable[[Table], None]) -> None:
         """In every environment, so that a mistake in production's shows in development."""
         for env in (self.env, *(name for name in self.versions if name != self.env)):
@@ -50,6 +59,19 @@ class Document:
 
     def locate(self, path: str) -> Path:
         return self.path.parent / os.path.expanduser(path)
+
+    def store(self) -> str:
+        store: str = self.variables.fill(self.file.get("store", DEFAULT_STORE))
+        if not store:
+            raise Mistake(("store",), 'Expected the path of a file, or ":memory:".')
+        return store if store == ":memory:" or "://" in store else str(self.locate(store))
+
+
+def read_store(path: PathLike, env: str | None = None) -> str:
+    """A file's store, without importing its code or needing its other variables."""
+    document = Document.read(path, env, FILE)
+    with document.reporting():
+        return document.store()
 
 
 def read_text(path: Path, key: Key = ()) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from typing import Any
 
 from heeler.config.errors import Key, Mistake, check_known
-from heeler.config.schema import CALL, CLIENTS, MCP, MCP_SORTS, TOOL_SORTS
+from heeler.config.schema import CALL, CLIENTS, MCP, MCP_SORTS, TOOL_SORTS, client_of
 from heeler.config.shapes import IMPORT, Table, Variable, check_present
 from heeler.supervisors.options import nearest
 
@@ -46,7 +46,7 @@ def import_paths(file: Table) -> set[str]:
 def _model(file: Table, key: Key, entry: Table) -> None:
     sort = str(sort_of("models", entry))
     if sort in CLIENTS:
-        _only(key, entry, ["provider", *inspect.signature(CLIENTS[sort]).parameters], sort)
+        _only(key, entry, ["provider", *inspect.signature(client_of(sort)).parameters], sort)
         check_present(key, entry, ["name"])
     elif sort == "scripted":
         _only(key, entry, ["provider", "turns"], sort)

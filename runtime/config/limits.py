@@ -1,9 +1,8 @@
 """Works out which of a file's limits hold for each agent and tool, and puts them in force."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from typing import Any
 
-from heeler.actors.agent import Agent
 from heeler.actors.breaker import Breaker
 from heeler.actors.limits import Limits
 from heeler.briefing import with_children
@@ -11,6 +10,7 @@ from heeler.config.errors import Key, at, check_known
 from heeler.config.schema import AGENT_LIMITS, LIMITS_FILE, TOOL_LIMITS
 from heeler.config.shapes import Table
 from heeler.runtime import Runtime
+from heeler.tuning import all_tool_names, own_tool_names
 
 
 def is_limit(key: Key) -> bool:
@@ -39,9 +39,9 @@ def check_names(file: Table, runtime: Runtime) -> None:
     limits = file.get("limits", {})
     for name in limits.get("agents", ()):
         check_known(("limits", "agents", name), "agent", name, agents | file.get("agents", {}))
-    has_servers = any(len(it.own_tools) < len(it.tools) for it in agents.values())
-    if not (has_servers or file.get("mcp")):  # whose tools are known only once they run
-        known = sorted(_tool_names(agents.values()).union(file.get("tools", ())))
+    tools = all_tool_names(agents.values())
+    if tools is not None and not file.get("mcp"):  # a server's tools are known only once it runs
+        known = sorted(tools.union(file.get("tools", ())))
         for name in limits.get("tools", ()):
             check_known(("limits", "tools", name), "tool", name, known)
 
@@ -58,7 +58,7 @@ def put_in_force(runtime: Runtime, limits: Table, unused: Collection[str] = ()) 
         with at("agents", name, "limits"):
             chosen = for_all | own | final.get("agents", {}).get(name, {})
             changes["agents"][name] = Limits(**agent.limits.as_dict | chosen)
-    absent = set(unused) - _tool_names(agents.values())
+    absent = set(unused) - own_tool_names(agents.values())
     for name in {**limits["tools"], **final.get("tools", {})}.keys() - absent:
         own, wins = limits["tools"].get(name, {}), final.get("tools", {}).get(name, {})
         chosen = own | wins
@@ -73,7 +73,3 @@ def put_in_force(runtime: Runtime, limits: Table, unused: Collection[str] = ()) 
 def with_breaker(options: Table) -> Any:
     given = options.get("breaker")
     return options if given is None else options | {"breaker": Breaker(**given)}
-
-
-def _tool_names(agents: Iterable[Agent]) -> set[str]:
-    return {each.name for agent in agents for tool in agent.own_tools for each in tool.chain}

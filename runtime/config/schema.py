@@ -1,6 +1,9 @@
 """Every key that a file may have."""
 
-from typing import Any, get_args
+from importlib import import_module
+from typing import Any, Literal, get_args
+
+import msgspec
 
 from heeler.actors.records import UNDO_ON
 from heeler.actors.tool import Effect, Isolation, Kind, Role
@@ -28,17 +31,40 @@ from heeler.config.shapes import (
     or_off,
     table,
 )
-from heeler.models import Anthropic, OpenAIChat, OpenAIResponses
-from heeler.web_tool import Method, Place
+from heeler.web_request import Method, Place
 
 Keys = dict[str, Shape]
+_LogFormat = Literal["text", "json"]
+_LogLevel = Literal["debug", "info", "warning", "error"]
 
-CLIENTS = {"openai-chat": OpenAIChat, "openai-responses": OpenAIResponses, "anthropic": Anthropic}
+CLIENTS = {
+    "openai-chat": "OpenAIChat",
+    "openai-responses": "OpenAIResponses",
+    "anthropic": "Anthropic",
+}
 TYPES = {"string": str, "integer": int, "number": float, "boolean": bool, "object": dict[str, Any]}
 
 _EFFECT = choice(get_args(Effect))
 _PYTHON = literal(IMPORT)
 _SCRIPTED_CALL = table({"tool": NAME, "args": named(anything)}, required=["tool"])
+
+
+class ServeSettings(msgspec.Struct, frozen=True, kw_only=True):
+    """The [serve] table."""
+
+    host: str = "127.0.0.1"
+    port: int = 8000
+    max_body: int = 8 * 2**20
+    max_requests: int = 10_000
+    log_format: _LogFormat = "text"
+    log_level: _LogLevel = "info"
+    log_content: bool = False
+    tracing: bool = False
+
+
+def client_of(provider: str) -> Any:
+    """Imported only now, since most commands read a file just to find its store."""
+    return getattr(import_module("heeler.models"), CLIENTS[provider])
 
 
 def _turn(value: Any, key: Key) -> Any:
@@ -165,8 +191,8 @@ _SERVE: Keys = {
     "port": count(0, 65_535),
     "max_body": SIZE,
     "max_requests": COUNT,
-    "log_format": choice(("text", "json")),
-    "log_level": choice(("debug", "info", "warning", "error")),
+    "log_format": choice(get_args(_LogFormat)),
+    "log_level": choice(get_args(_LogLevel)),
     **dict.fromkeys(("log_content", "tracing"), FLAG),
 }
 

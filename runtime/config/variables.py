@@ -2,13 +2,13 @@
 
 import os
 import re
-from base64 import b64encode
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 
 from heeler.actors.secrets import SHORTEST
 from heeler.config.errors import Mistake
 from heeler.config.shapes import Variable
+from heeler.logins import passwords_in
 
 
 class Variables:
@@ -66,8 +66,5 @@ def _secret_parts(url: str) -> list[str]:
         parts = urlsplit(url)
     except ValueError:
         return []
-    found = re.findall(r"(?=[\w-]*\d)[\w-]{16,}", parts.path) if parts.netloc else []
-    if parts.password:
-        login = unquote(f"{parts.username}:{parts.password}").encode()
-        found += parts.password, unquote(parts.password), b64encode(login).decode()
-    return found
+    tokens = re.findall(r"(?=[\w-]*\d)[\w-]{16,}", parts.path) if parts.netloc else []
+    return [*tokens, *passwords_in(url)]

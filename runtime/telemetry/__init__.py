@@ -1,6 +1,5 @@
 """Metrics, traces and logs, all drawn from tasks' events. Each name loads on first use."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -15,6 +14,8 @@ if TYPE_CHECKING:
     from heeler.telemetry.metrics import Metrics as Metrics
     from heeler.telemetry.tracing import Tracing as Tracing
 else:
+    from heeler.lazy import offer as _offer
+
     _NAMES = {
         "actors.observers": "Follower Observer",
         "telemetry.event_log": "EventLog",
@@ -23,13 +24,4 @@ else:
         "telemetry.metrics": "Metrics",
         "telemetry.tracing": "Tracing",
     }
-    _HOMES = {name: home for home, names in _NAMES.items() for name in names.split()}
-    __all__ = sorted(_HOMES)
-
-    def __getattr__(name):
-        if name not in _HOMES:
-            raise AttributeError(f"module 'heeler.telemetry' has no attribute {name!r}")
-        return getattr(import_module(f"heeler.{_HOMES[name]}"), name)
-
-    def __dir__():
-        return __all__
+    _offer(globals(), _NAMES)

@@ -94,7 +94,7 @@ def test_the_schema_has_every_option_of_what_it_declares():
     assert keys(schema.FILE["pools"])["keys"].keys() == {it.name for it in dataclasses.fields(Pool)}
     server = inspect.signature(MCPServer).parameters.keys() - {"name", "shared"}
     assert server <= keys(schema.FILE["mcp"])["keys"].keys()
-    for client in schema.CLIENTS.values():
+    for client in map(schema.client_of, schema.CLIENTS):
         assert (
             inspect.signature(client).parameters.keys()
             <= keys(schema.FILE["models"])["keys"].keys()
