@@ -3,11 +3,9 @@
 import importlib
 import os
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any
-
-import typer
+from typing import TYPE_CHECKING, Any
 
 from heeler.actors.agent import Agent
 from heeler.actors.observers import Observer
@@ -17,12 +15,7 @@ from heeler.runtime import Runtime
 from heeler.supervisors.options import nearest
 
 if TYPE_CHECKING:
-    from heeler.config import Config, ServeSettings
-
-AppArgument = Annotated[
-    str, typer.Argument(metavar="APP", help="A TOML file, or an agent as module:attribute.")
-]
-EnvOption = Annotated[str | None, typer.Option(metavar="NAME", help="An overlay of the TOML file.")]
+    from heeler.config import Config
 
 
 @dataclass(frozen=True)
@@ -31,12 +24,6 @@ class App:
     store: str | None
     config: "Config | None" = None
     is_a_runtime: bool = False
-
-    @property
-    def settings(self) -> "ServeSettings":
-        from heeler.config import ServeSettings
-
-        return self.config.serve if self.config else ServeSettings()
 
     def runtime(
         self,
@@ -77,13 +64,6 @@ def load_app(app: str, env: str | None, store: str | None) -> App:
     if isinstance(found, Runtime):
         return App(found, store, is_a_runtime=True)
     return App(Runtime(found), store)
-
-
-def choose_agent(names: Collection[str], name: str | None) -> str:
-    matching = [each for each in names if name in (None, each)]
-    if len(matching) != 1:
-        fail(f"Choose one of the app's agents with --agent: {', '.join(names)}.")
-    return matching[0]
 
 
 def _import(app: str) -> Runtime | Sequence[Agent]:

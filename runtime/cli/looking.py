@@ -12,7 +12,7 @@ from heeler.cli.output import JsonOption
 from heeler.cli.places import IdArgument, StoreOption, UrlOption, ask, complete_id, daemon_url
 from heeler.cli.render import Timeline, report_lines, residue_lines
 from heeler.desk import forms
-from heeler.desk.desk import Desk
+from heeler.desk.reader import Reader
 from heeler.views import TaskView
 
 
@@ -29,7 +29,7 @@ def tasks(
 ) -> None:
     """List the newest tasks."""
 
-    async def read(desk: Desk) -> list[TaskSummary]:
+    async def read(desk: Reader) -> list[TaskSummary]:
         found: list[TaskSummary] = []
         place = before
         while wanted := min(limit - len(found), forms.MAX_PAGE):
@@ -62,7 +62,7 @@ def show(
     console, seen = output.console(quiet=json), list[Event]()
     timeline = Timeline(console, details=True)
 
-    async def read(desk: Desk) -> TaskView:
+    async def read(desk: Reader) -> TaskView:
         task = await desk.task(task_id)
         console.print(f"Task {task.id}")
         async for events in desk.events(task_id, forms.Following(follow=follow)):

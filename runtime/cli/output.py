@@ -14,7 +14,7 @@ from rich.console import Console
 from heeler.actors.errors import JournalError, Suspended, WorkerError
 from heeler.actors.values import to_json
 from heeler.cli.render import harmless
-from heeler.desk.desk import Unavailable
+from heeler.desk.errors import Unavailable
 from heeler.supervisors.errors import Overloaded
 
 T = TypeVar("T")

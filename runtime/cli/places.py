@@ -5,22 +5,26 @@ import os
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, asynccontextmanager, suppress
 from pathlib import Path
-from typing import Annotated, TypeVar, cast
+from typing import TYPE_CHECKING, Annotated, TypeVar, cast
 from urllib.parse import urlsplit
 
 import typer
 
 from heeler.cli.output import UsageError, carry_out, fail
 from heeler.cli.tokens import given_token, kept_token
-from heeler.desk.desk import Desk
-from heeler.desk.forms import Listing
-from heeler.runtime import Runtime
 from heeler.stores import DEFAULT_STORE, open_store
+
+if TYPE_CHECKING:
+    from heeler.desk.desk import Desk
 
 T = TypeVar("T")
 
 USUAL_CONFIG = "heeler.toml"
 
+AppArgument = Annotated[
+    str, typer.Argument(metavar="APP", help="A TOML file, or an agent as module:attribute.")
+]
+EnvOption = Annotated[str | None, typer.Option(metavar="NAME", help="An overlay of the TOML file.")]
 StoreOption = Annotated[
     str | None, typer.Option(metavar="FILE", help="The journal: its file or URL, or a config file.")
 ]
@@ -30,10 +34,12 @@ UrlOption = Annotated[str | None, typer.Option(metavar="URL", help="A running da
 def ask(
     store: str | None,
     url: str | None,
-    request: Callable[[Desk], Awaitable[T]],
+    request: Callable[["Desk"], Awaitable[T]],
     *,
     acts: bool = False,
 ) -> T:
+    """Unless it `acts`, a request may use only the methods of `Reader`."""
+
     async def at_the_desk() -> T:
         async with _desk(store, url, acts) as desk:
             return await request(desk)
@@ -42,6 +48,8 @@ def ask(
 
 
 def complete_id(context: typer.Context, incomplete: str) -> list[str]:
+    from heeler.desk.forms import Listing
+
     with suppress(typer.Exit):
         place = context.params.get("store"), context.params.get("url")
         page = ask(*place, lambda desk: desk.tasks(Listing(limit=200)))
@@ -53,7 +61,7 @@ IdArgument = Annotated[str, typer.Argument(metavar="ID", autocompletion=complete
 
 
 @asynccontextmanager
-async def daemon_at(url: str) -> AsyncIterator[Desk]:
+async def daemon_at(url: str) -> AsyncIterator["Desk"]:
     from heeler.desk.remote import RemoteDesk
 
     parts = urlsplit(url)
@@ -61,7 +69,7 @@ async def daemon_at(url: str) -> AsyncIterator[Desk]:
         raise UsageError("A daemon's URL is like http://127.0.0.1:8000, with no user or password.")
     token = given_token() or (kept_token() if is_loopback(parts.hostname) else None)
     async with aclosing(RemoteDesk(parts._replace(query="", fragment="").geturl(), token)) as desk:
-        yield cast(Desk, desk)
+        yield cast("Desk", desk)
 
 
 def daemon_url(url: str | None) -> str:
@@ -89,7 +97,7 @@ def journal_named(store: str) -> str:
 
 
 @asynccontextmanager
-async def _desk(store: str | None, url: str | None, acts: bool) -> AsyncIterator[Desk]:
+async def _desk(store: str | None, url: str | None, acts: bool) -> AsyncIterator["Desk"]:
     if not (store or url):
         store, url = os.environ.get("HEELER_STORE"), os.environ.get("HEELER_URL")
         store = None if url else store
@@ -103,8 +111,13 @@ async def _desk(store: str | None, url: str | None, acts: bool) -> AsyncIterator
     # First without a runtime, since a mistyped path must not make a new journal.
     async with aclosing(await open_store(where, create=False)) as opened:
         if not acts:
-            yield Desk(opened)
+            from heeler.desk.reader import Reader
+
+            yield cast("Desk", Reader(lambda: opened))
             return
+    from heeler.desk.desk import Desk
+    from heeler.runtime import Runtime
+
     async with Runtime(store=where, slots=0) as runtime:
         yield Desk(runtime)
 

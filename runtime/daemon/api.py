@@ -19,7 +19,8 @@ from heeler.daemon.problems import problem, problem_from
 from heeler.daemon.reading import idempotency_key, read_form, trace_of
 from heeler.daemon.turnstile import JAMMED, Turnstile
 from heeler.daemon.waiting import EventStream, Waits
-from heeler.desk.desk import Desk, Unavailable
+from heeler.desk.desk import Desk
+from heeler.desk.errors import Unavailable
 from heeler.desk.forms import Form
 from heeler.desk.routes import ROUTES, Route
 from heeler.runtime import Runtime

@@ -10,7 +10,7 @@ from starlette.responses import Response
 from heeler.actors.errors import JournalError, Suspended, UnknownTask
 from heeler.actors.text import clip
 from heeler.actors.values import to_json
-from heeler.desk.desk import Conflict, Invalid, Unavailable
+from heeler.desk.errors import Conflict, Invalid, Unavailable
 from heeler.supervisors.errors import Overloaded
 from heeler.views import Problem
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import faulthandler
-import gc
 import logging
 import signal
 import socket
@@ -52,8 +51,6 @@ class Daemon:
             self._started = True
             if self._reload_due:
                 self._reload_limits()
-            # By default, a crowd of tasks has the collector go over all of them again and again.
-            gc.set_threshold(50_000, 10, 10)
             if self._door is not None:
                 api, listener, announce = self._door
                 await outlasting.enter_async_context(serving(api, listener))

@@ -9,7 +9,7 @@ import msgspec
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
-from heeler.desk.desk import Invalid
+from heeler.desk.errors import Invalid
 from heeler.desk.forms import Following, Form, LimitsForm
 from heeler.desk.tokens import check_key
 from heeler.intake import TRACEPARENT

@@ -8,6 +8,7 @@ from msgspec import Meta
 
 from heeler.actors.limits import Limits
 from heeler.actors.store import ListedStatus, Needs
+from heeler.advice.figures import MAX_TASKS
 from heeler.intake import MAX_KEY
 from heeler.review import MAX_NOTE, Finding
 
@@ -98,4 +99,4 @@ class Examining(Form, frozen=True):
 
 
 class Sampling(Form, frozen=True):
-    tasks: Annotated[int, Meta(ge=1, le=1_000_000)] = 10_000
+    tasks: Annotated[int, Meta(ge=1, le=MAX_TASKS)] = 10_000

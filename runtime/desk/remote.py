@@ -11,7 +11,7 @@ import msgspec
 
 from heeler.actors.errors import UnknownTask
 from heeler.actors.events import Event, TaskEnded, decode_events
-from heeler.desk.desk import Invalid, Unavailable
+from heeler.desk.errors import Invalid, Unavailable
 from heeler.desk.forms import Following, Form, Submission
 from heeler.desk.routes import ROUTES, Route
 from heeler.desk.tokens import VARIABLE, check_key
@@ -97,7 +97,7 @@ class RemoteDesk:
     def _unreachable(self, error: Exception) -> Unavailable:
         if isinstance(error, Unavailable):
             return error
-        return Unavailable(f"No answer from a daemon at {self._url}: {error or 'timed out'}")
+        return Unavailable(f"No answer from a daemon at {self._url}: {str(error) or 'timed out'}")
 
 
 def _filled_in(route: Route, form: Form) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import re
 
-from heeler.desk.desk import Invalid
+from heeler.desk.errors import Invalid
 
 VARIABLE = "HEELER_TOKEN"
 KEY = re.compile("^[!-~]([ -~]*[!-~])?$")

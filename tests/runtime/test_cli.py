@@ -5,11 +5,11 @@ import signal
 import subprocess
 import sys
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 
 import pytest
 
-import heeler
 from tests.support.waiting import existing, pids_in, until_blocking
 
 HEELER = str(Path(sys.executable).with_name("heeler"))
@@ -173,7 +173,19 @@ def test_importing_heeler_loads_nothing_heavy():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
 
 
-def test_type_checkers_and_programs_see_the_same_public_names():
-    source = Path(heeler.__file__).read_text()
-    declared = [line.split()[-1] for line in source.splitlines() if "from heeler." in line]
-    assert sorted(declared) == heeler.__all__
+def test_a_command_that_only_reads_a_store_loads_no_runtime(tmp_path):
+    subprocess.run([HEELER, "init"], cwd=tmp_path, capture_output=True, check=True)
+    argv = [sys.executable, "-X", "importtime", HEELER, "tasks"]
+    said = subprocess.run(argv, cwd=tmp_path, capture_output=True, text=True).stderr
+    loaded = {line.rpartition("|")[2].strip() for line in said.splitlines()}
+    assert {"heeler.config.schema", "heeler.stores.sqlite"} <= loaded
+    assert not loaded & {"heeler.runtime", "heeler.mcp", "heeler.models.client", "aiohttp"}
+
+
+@pytest.mark.parametrize("name", ["heeler", "heeler.config", "heeler.telemetry"])
+def test_type_checkers_and_programs_see_the_same_public_names(name):
+    package = import_module(name)
+    for_checkers = Path(package.__file__).read_text().partition("else:")[0].splitlines()
+    declared = [line.split()[-1] for line in for_checkers if "from heeler." in line]
+    assert sorted(declared) == package.__all__
+    assert all(hasattr(package, it) for it in declared)
