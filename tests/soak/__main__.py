@@ -12,8 +12,8 @@ from tests.soak.soak import MUST_BE_ZERO, Soak
 from tests.soak.visits import KILLS_THE_KEEPER, MIX
 
 WARM_UP = 0.15
-MORE_OBJECTS = 2_000
-"""Far fewer than there are tasks in a run, so that one object kept for each is noticed."""
+MORE_OBJECTS = 6_000
+"""Fewer than half as many as a full run has tasks, so one object kept for each is noticed."""
 
 
 async def main(folder, minutes=20.0, seed=0):

@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import os
+import sys
 import time
 from collections import Counter
 from pathlib import Path
@@ -111,9 +112,10 @@ async def _take_effect(key, what, reply):
 
 @tool(effect="read", timeout=60)
 async def census() -> dict:
-    """The daemon's objects, by type."""
+    """The daemon's objects, by type. The collector does not know of strings and most messages."""
     gc.collect()
-    return Counter(type(it).__qualname__ for it in gc.get_objects())
+    found = Counter(type(it).__qualname__ for it in gc.get_objects())
+    return {**found, "untracked": sys.getallocatedblocks() - found.total()}
 
 
 def _shell(name, script, **options):

@@ -5,7 +5,7 @@ from contextlib import suppress
 import psutil
 
 SLACK = {
-    "daemon MiB": 6,
+    "daemon MiB": 10,
     "daemon descriptors": 4,
     "daemon threads": 1,
     "keeper MiB": 1,
@@ -14,7 +14,8 @@ SLACK = {
     "processes": 2,
     "zombies": 0,
 }
-"""For warm workers, pooled connections and the allocator, which come and go."""
+"""For warm workers, pooled connections and the allocator, which come and go, and for SQLite's
+cache of 128 statements, which takes most of a run to fill."""
 
 
 def sample(daemon):
