@@ -1,4 +1,4 @@
-"""Finds the app and the agent that a command line names."""
+"""Finds the app that a command line names."""
 
 import importlib
 import os

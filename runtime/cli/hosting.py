@@ -25,7 +25,6 @@ logger = logging.getLogger("heeler")
 MAX_TASKS = 10_000
 """Fewer than an embedded runtime takes, since here the callers are not the host's own code."""
 
-
 Address = tuple[str, int]
 
 

@@ -111,8 +111,8 @@ class Api:
             return None
         if not ((jammed := self._turnstile.jammed) or self._desk.full):
             return None
-        self._guard.check(headers := dict(scope["headers"]))
-        if b"idempotency-key" in headers:  # which may find a task that is there already
+        self._guard.check(scope)
+        if b"idempotency-key" in dict(scope["headers"]):  # which may find an earlier task
             return None
         return self._jammed if jammed else self._full
 
@@ -131,11 +131,11 @@ class Api:
         }
 
     async def _guarded(self, handler: Handler, request: Request) -> ASGIApp:
-        self._guard.check(dict(request.scope["headers"]))
+        self._guard.check(request.scope)
         return await handler(request)
 
     async def _no_such_path(self, scope: Scope, receive: Receive, send: Send) -> None:
-        self._guard.check(dict(scope["headers"]))
+        self._guard.check(scope)
         raise HTTPException(404, "There is nothing at this path. See openapi.json.")
 
     async def _arguments(self, route: Route, request: Request) -> list[Any]:
@@ -186,10 +186,10 @@ class Api:
         """A browser cannot send the token for a page. It shows the body of a 401 all the same, and
         the page, which holds no data, then asks for the token."""
         page, headers = self._page
-        if self._guard.knows(dict(request.scope["headers"])):
+        if self._guard.knows(request.scope):
             return Response(page, 200, headers)
         if "text/html" not in request.headers.get("accept", ""):
-            self._guard.check(dict(request.scope["headers"]))
+            self._guard.check(request.scope)
         return Response(page, 401, headers | CHALLENGE)
 
     @cached_property

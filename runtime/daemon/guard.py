@@ -5,6 +5,7 @@ import os
 from collections.abc import Mapping
 
 from starlette.exceptions import HTTPException
+from starlette.types import Scope
 
 from heeler.desk.tokens import VARIABLE, check_token
 
@@ -22,16 +23,16 @@ class Guard:
             )
         self._token = None if token is None else check_token(token).encode()
 
-    def knows(self, headers: Mapping[bytes, bytes]) -> bool:
+    def knows(self, scope: Scope) -> bool:
         if self._token is None:
             return True
-        scheme, _, given = headers.get(b"authorization", b"").partition(b" ")
+        scheme, _, given = dict(scope["headers"]).get(b"authorization", b"").partition(b" ")
         return scheme.lower() == b"bearer" and hmac.compare_digest(given.strip(), self._token)
 
-    def check(self, headers: Mapping[bytes, bytes]) -> None:
-        if _is_from_another_origin(headers):
+    def check(self, scope: Scope) -> None:
+        if _is_from_another_origin(dict(scope["headers"])):
             raise HTTPException(403, "Web pages of other origins may not use this API.")
-        if not self.knows(headers):
+        if not self.knows(scope):
             raise HTTPException(401, "Send the token, as `Authorization: Bearer ...`.", CHALLENGE)
 
 

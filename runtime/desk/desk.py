@@ -18,13 +18,7 @@ from heeler.roster import Roster
 from heeler.runtime import Runtime
 from heeler.task import Task
 from heeler.telling import stored_state
-from heeler.views import (
-    Approval,
-    Reloaded,
-    TaskView,
-    TreeView,
-    Workforce,
-)
+from heeler.views import Approval, Reloaded, TaskView, TreeView, Workforce
 
 
 class Desk(Reader):
