@@ -41,7 +41,10 @@ _ADVICE: dict[Kind, str] = {
     "stale_write": "Two owners may have run this task at once. Check each of its effects.",
     "leftover": "Remove the folder or end the process, unless you still need it.",
     "duplicate_key": "The other side may have taken one request for the other. Check both.",
-    "damage": "Restore the journal from a backup, and check this task's effects by hand.",
+    "damage": (
+        "Check this task's effects by hand. A backup knows nothing of what was done after it: "
+        "before running one, cancel its unfinished tasks with --no-undo."
+    ),
 }
 _PAGE = 500
 

@@ -1,8 +1,10 @@
 """Turns samples into percentiles, and percentiles into limits."""
 
 import asyncio
+import os
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import aclosing
 from heapq import nlargest
 from itertools import count
 from operator import attrgetter
@@ -14,6 +16,7 @@ from heeler.actors.errors import JournalError
 from heeler.actors.store import Store
 from heeler.actors.tool import Role
 from heeler.advice.samples import Sample, Samples
+from heeler.stores import open_store
 from heeler.supervisors.options import check_count
 
 LEAST_SAMPLES = 100
@@ -69,8 +72,11 @@ class Advice(msgspec.Struct, frozen=True):
     models: list[ModelAdvice]
 
 
-async def advise(store: Store, *, tasks: int = 10_000) -> Advice:
+async def advise(store: Store | str | os.PathLike[str], *, tasks: int = 10_000) -> Advice:
     """From the newest `tasks` tasks. Other work on the loop goes on meanwhile."""
+    if isinstance(store, str | os.PathLike):
+        async with aclosing(await open_store(store, create=False)) as opened:
+            return await advise(opened, tasks=tasks)
     check_count("tasks", tasks, most=MAX_TASKS)
     samples, read, damaged, before = Samples(), 0, 0, None
     while read < tasks and (page := await store.summaries(min(tasks - read, _PAGE), before=before)):

@@ -66,12 +66,20 @@ class Timeline:
         self._print = console.print
         self._details = details
         self._began: float | None = None
+        self._previous: Event | None = None
 
     def show(self, event: Event) -> None:
+        previous, self._previous = self._previous, event
+        checks = isinstance(event, events.CallStarted) and event.tool.endswith(".check")
+        if checks and isinstance(previous, events.TryFailed) and previous.outcome == "unknown":
+            self._show(previous)
+        # Of any other of these, an event that follows says it better.
+        if not isinstance(event, events.TryFailed | events.ModelText | events.TextDiscarded):
+            self._show(event)
+
+    def _show(self, event: Event) -> None:
         if self._began is None:
             self._began = event.at
-        if isinstance(event, events.TryFailed | events.ModelText | events.TextDiscarded):
-            return  # an event that follows says it better
         who, *what = _describe(event)
         stamp = f"{event.at - self._began:8.3f}s  "
         self._print(Text.assemble((stamp, "dim"), (f"{who:<6}", "bold"), *what))
@@ -129,6 +137,8 @@ def _describe(event: Event) -> Sequence[str | Text]:
             return "tool", f"task {event.task_id} ended as ", coloured(event.status)
         case events.CallProgress():
             return "tool", f"... {brief(event.message)}"
+        case events.TryFailed():
+            return "tool", coloured(brief(event.code)), ". Whether it took effect is unknown."
         case events.CallRetrying():
             why = f": {brief(event.error.message, 400)}{_retry(event.retry_in)}"
             return "tool", f"{event.error.tool} ", coloured(event.error.code), why
