@@ -34,13 +34,20 @@ def tasks():
 
 
 def memory():
-    """DBOS has to store. The other peers store nothing, which takes the least memory."""
-    names = "Pydantic AI", "DBOS", "OpenAI Agents", "LangGraph"  # the slowest first
-    others = {it: probe("waiting", "memory", it, it == "DBOS", once=True) for it in names}
-    for store, durable in ("memory store", False), ("durable", True):
-        heeler = probe("waiting", "memory", "Heeler", durable, once=True)
-        title = f"Memory of each of 10,000 waiting tasks, {store}"
-        options = {"headline": f"Memory of a waiting task: {store}", "side_by_side": True}
+    """DBOS has to store. The other peers store nothing, which takes the least memory, and of them
+    none can run a task without a caller."""
+    storeless = "Pydantic AI", "OpenAI Agents", "LangGraph"  # the slowest first
+    for case, durable, manner, names in (
+        ("in memory", False, "awaited", storeless),
+        ("durable", True, "awaited", ("DBOS", *storeless)),
+        ("durable, with no caller", True, "submitted", ("DBOS",)),
+    ):
+        heeler = probe("waiting", "memory", "Heeler", durable, manner, once=True)
+        others = {
+            it: probe("waiting", "memory", it, it == "DBOS", manner, once=True) for it in names
+        }
+        title = f"Memory of each of 10,000 waiting tasks, {case}"
+        options = {"headline": f"Memory of a waiting task: {case}", "side_by_side": True}
         yield Comparison(title, "KiB", heeler, others, floor=2, goal=4, **options, **_LESS)
 
 

@@ -5,6 +5,7 @@ import statistics
 import tempfile
 import time
 from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
 
 from benchmarks import peers
@@ -12,13 +13,15 @@ from benchmarks.harness import resident_kib
 from benchmarks.usual import COMPLETED, Script, check, check_stored
 
 _AT_ONCE = 100
+_PATIENCE = 120
 
 
-async def memory(side, durable, count=10_000):
+async def memory(side, durable, manner, count=10_000):
     """KiB by which the resident set grows for each task that waits inside its second model call.
 
-    Each has done one step. They arrive 100 at a time, after 100 others have run to their end, and
-    the caller's own asyncio task is counted on every side. All then finish, and are checked.
+    Each has done one step. They arrive 100 at a time, after 100 others have run to their end. All
+    then finish, and are checked. An "awaited" task has a caller, whose own asyncio task is counted.
+    Of a "submitted" one only its handle is kept, where a side can run a task without a caller.
     """
     arrived, release = asyncio.Semaphore(0), asyncio.Event()
 
@@ -28,31 +31,29 @@ async def memory(side, durable, count=10_000):
             await release.wait()
 
     async def all_wait(count):
-        """A task that fails on its way ends the run, through the group."""
         release.clear()
-        async with asyncio.TaskGroup() as group:
-            for _ in range(count // _AT_ONCE):
-                for _ in range(_AT_ONCE):
-                    group.create_task(run_and_check())
+        handles = []
+        for _ in range(count // _AT_ONCE):
+            handles += await asyncio.gather(*(start() for _ in range(_AT_ONCE)))
+            async with asyncio.timeout(_PATIENCE):
                 for _ in range(_AT_ONCE):
                     await arrived.acquire()
-            resident = resident_kib()
-            release.set()
+        resident = resident_kib()
+        release.set()
+        for handle in handles:
+            check(await outcome_of(handle), script.expected)
         return resident
 
-    async def run_and_check():
-        check((await run_task(), release.is_set()), (script.expected, True))
-
     script = Script(calls=1, in_model=in_model)
-    peer = None if side == "Heeler" else peers.load(side)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "store.db") if durable else None
-        async with (peer.runner if peer else _heeler)(path, script) as run_task:
+        async with _starter(side, manner, path, script) as (start, outcome_of):
             await all_wait(_AT_ONCE)
             before = resident_kib()
             growth = await all_wait(count) - before
         if durable:
-            check_stored(path, peer.STORED if peer else COMPLETED, _AT_ONCE + count)
+            stored = COMPLETED if side == "Heeler" else peers.load(side).STORED
+            check_stored(path, stored, _AT_ONCE + count)
     return growth / count
 
 
@@ -118,13 +119,26 @@ async def _with_deadlines(side, path, script):
 
 
 @asynccontextmanager
-async def _heeler(path, script):
-    async def run_task():
-        result = await runtime.run("bench", "go")
+async def _starter(side, manner, path, script):
+    """Gives a function that starts a task, and one that takes its handle to its outcome."""
+
+    async def as_asyncio_task():
+        return asyncio.create_task(run_task())
+
+    async def read(handle):
+        result = await (handle.result() if manner == "submitted" else handle)
         return result.output, [call.value for call in result.calls]
 
-    async with _runtime(path, script) as runtime:
-        yield run_task
+    if side == "Heeler":
+        async with _runtime(path, script) as runtime:
+            submit, run_task = (partial(it, "bench", "go") for it in (runtime.submit, runtime.run))
+            yield submit if manner == "submitted" else as_asyncio_task, read
+    elif manner == "submitted":
+        async with peers.load(side).submitter(path, script) as functions:
+            yield functions
+    else:
+        async with peers.load(side).runner(path, script) as run_task:
+            yield as_asyncio_task, lambda handle: handle
 
 
 def _runtime(path, script):

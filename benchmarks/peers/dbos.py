@@ -73,6 +73,13 @@ async def runner(path, script):
         yield run_task
 
 
+@asynccontextmanager
+async def submitter(path, script):
+    workflow = _async_task(script)
+    with on_sqlite(path):
+        yield lambda: DBOS.start_workflow_async(workflow), lambda handle: handle.get_result()
+
+
 @contextmanager
 def on_sqlite(path):
     with closing(sqlite3.connect(path)) as database:
