@@ -1,6 +1,6 @@
 """The limits on one task."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -57,7 +57,7 @@ class Limits:
 
     @cached_property
     def as_dict(self) -> dict[str, Any]:
-        return asdict(self)
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
     def changed_by(self, other: "Limits") -> "Limits":
         if not isinstance(other, Limits):

@@ -13,6 +13,7 @@ import pytest
 from heeler import Context, Runtime, Suspended, tool
 from heeler.stores import postgres
 from heeler.testing import Call
+from tests.runtime.journals.payer import payer
 from tests.support.agents import echo, events_of, kinds, scripted
 from tests.support.hosts import host, output_of
 from tests.support.journals import end_leases, findings, sql
@@ -333,3 +334,19 @@ async def test_a_journal_of_format_1_opens_whole(tmp_path):
         assert (await runtime.run(agent, "go", key="k")).output == "again"
     assert sql(path, "PRAGMA user_version") == [(2,)]
     assert sql(path, "SELECT task_id, needs FROM unsettled") == [(ids["fails"], "person")]
+
+
+async def test_a_journal_of_format_2_opens_whole_and_its_tasks_go_on(tmp_path):
+    path = shutil.copy(Path(__file__).with_name("journals") / "format-2.db", tmp_path)
+    logs, paid = sql(path, "SELECT * FROM events"), []
+    agent = payer(lambda key, euros: paid.append((key, euros)) or "paid")
+    async with Runtime([agent], store=path) as runtime:
+        ended = await runtime.run(agent, "5", session="chat", key="ended")
+        cut_off = await runtime.run(agent, "13", key="cut off")
+        waiting = await runtime.submit(agent, "900", key="waiting")
+        await waiting.approve()
+        assert [it.output for it in (ended, cut_off, await waiting.result())] == ["5", "13", "900"]
+        assert paid == [(f"{cut_off.task_id}-1", 13), (f"{waiting.id}-1", 900)]
+        assert (await runtime.run(agent, "7", session="chat")).output == "5 7"
+    assert set(logs) < set(sql(path, "SELECT * FROM events"))
+    assert await findings(path) == []
