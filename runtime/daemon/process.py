@@ -64,13 +64,13 @@ class Daemon:
             logger.info("Draining for up to %g s. A second signal forces", self._runtime.drain)
 
     def _on_stop_signal(self, *_: object) -> None:
-        self._signals += 1
-        if self._signals == 2:
+        self._signals = nth = self._signals + 1  # the next may come before this returns
+        if nth == 2:
             # If it comes to that, the keeper kills all tools, and the next runtime resumes.
             faulthandler.dump_traceback_later(_TO_EXIT_WHEN_FORCED, exit=True)
-        if self._signals == 1 and self._started:
+        if nth == 1 and self._started:
             post(self._loop, self._stopping.set)
-        elif self._signals <= 2:
+        elif nth <= 2:
             post(self._loop, self._life.cancel)
 
     def _reload_limits(self) -> None:

@@ -9,7 +9,6 @@ import socket
 import stat
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import psutil
 import pytest
@@ -84,10 +83,8 @@ def test_a_second_signal_also_ends_a_daemon_whose_loop_is_blocked(shop):
         threads.submit(daemon.submit, "block")
         until_blocking((shop.folder / "blocked").exists)
         daemon.process.terminate()
-        # While one is pending, the next goes to another thread, and neither ends the sleep.
-        status = Path(f"/proc/{daemon.process.pid}/status")
-        until_blocking(lambda: re.search(r"ShdPnd:\s+0+\n", status.read_text()))
-        daemon.process.send_signal(signal.SIGINT)
+        # One that comes on the heels of the first may go to another thread, and wake nothing.
+        until_blocking(lambda: daemon.process.send_signal(signal.SIGINT) or daemon.process.poll())
         assert daemon.exit_status() == 1
     assert re.search(r'app.py", line \d+ in block', daemon.log())
     until_blocking(lambda: not running(workers))
