@@ -9,7 +9,7 @@ from heeler.actors.agent_tool import AgentTool
 from heeler.actors.budget import longest_pause_after
 from heeler.actors.limits import Limits
 from heeler.actors.tool import BaseTool, ToolLimits, check_limits
-from heeler.supervisors.options import check_count, check_seconds, nearest
+from heeler.supervisors.options import check_count, check_names, check_seconds, nearest
 
 
 class LimitChanges(TypedDict, total=False):
@@ -54,10 +54,7 @@ class Tuning:
 
     def changed_by(self, changes: LimitChanges, tool_names: Collection[str] | None) -> Self:
         """`tool_names` is None until the runtime has started."""
-        for name in changes.keys() - LimitChanges.__annotations__.keys():
-            raise TypeError(
-                f"There is no limit {name!r}.{nearest(name, [*LimitChanges.__annotations__])}"
-            )
+        check_names(changes, LimitChanges.__annotations__, "There is no limit")
         agents, tools = dict(self.agent_changes), dict(self.tool_changes)
         for name, limits in changes.get("agents", {}).items():
             _check_known("agent", [name], self.agents)

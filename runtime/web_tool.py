@@ -14,7 +14,7 @@ from heeler.actors.faults import retry_after
 from heeler.actors.model import ToolSpec
 from heeler.actors.tool import CallOptions, Effect, Tool
 from heeler.mcp.settings import Endpoint
-from heeler.supervisors.options import check_choice, nearest
+from heeler.supervisors.options import check_choice, check_names
 from heeler.web_request import SLOT, Method, Place, UrlTemplate
 
 if TYPE_CHECKING:
@@ -77,9 +77,7 @@ class HttpTool(Tool[..., Any]):
 
     def _checked(self, name: str, given: Any) -> Param:
         param: Any = dict(given) if isinstance(given, Mapping) else {"type": given}
-        for option in param.keys() - Param.__annotations__.keys():
-            hint = nearest(option, Param.__annotations__)
-            raise TypeError(f"Parameter {name!r} has no option {option!r}.{hint}")
+        check_names(param, Param.__annotations__, f"Parameter {name!r} has no option")
         if not name.isidentifier() or keyword.iskeyword(name) or name == "ctx":
             raise ValueError(f"{name!r} cannot name a parameter. Choose another, with sent_as.")
         if name not in self._url.slots:
