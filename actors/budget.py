@@ -1,6 +1,7 @@
 """A task's time: what is left, and what fits in it. Pure: time is passed in."""
 
 from collections import deque
+from functools import lru_cache
 from math import inf
 
 from heeler.actors.limits import Limits
@@ -56,7 +57,7 @@ class Budget:
     )
 
     def __init__(self, limits: Limits, submitted: float) -> None:
-        reserve = limits.reserve or min(max(limits.deadline * 0.05, 0.1), 3.0, limits.deadline / 2)
+        reserve = limits.reserve or _usual_reserve(limits.deadline)
         self.submitted = submitted
         self.deadline = self.task_deadline = submitted + limits.deadline
         self.cutoff = self.deadline - reserve
@@ -64,12 +65,14 @@ class Budget:
         self.grace = min(GRACE, reserve / 2)
         self._give_up_at = self.deadline - reserve / 4  # which leaves time for the final write
         self._reserve = reserve
-        self._step = limits.step or inf
+        self._step = limits.step
         self.horizon = self.cutoff
         """When the calls of this step must stop, whatever their own limits."""
         self.horizon_layer = "task"
 
     def begin_step(self, now: float) -> None:
+        if self._step is None:
+            return
         if now + self._step < self.cutoff:
             self.horizon, self.horizon_layer = now + self._step, "step"
         else:
@@ -129,6 +132,11 @@ class Budget:
             self.cutoff = self.horizon = -inf
         elif layer == "step":
             self.horizon = -inf
+
+
+@lru_cache(maxsize=64)
+def _usual_reserve(deadline: float) -> float:
+    return min(max(deadline * 0.05, 0.1), 3.0, deadline / 2)
 
 
 def pause_after(faults: int, asked: float | None) -> float:

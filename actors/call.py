@@ -48,6 +48,7 @@ class Call:
         "key",
         "number",
         "outcome",
+        "own",
         "serves",
         "source",
         "spent",
@@ -62,8 +63,8 @@ class Call:
         self.asked = asked
         self.number = number
         self.id = self.key = call_id
-        self.station = station
-        """Its own tool's, until it moves on to a fallback."""
+        self.own = self.station = station
+        """`station` is that of its own tool, until it moves on to a fallback."""
         self.arguments = asked.arguments
         self.args: dict[str, Any] = {}
         self.digest = ""
@@ -170,7 +171,7 @@ class Call:
             self.started_at,
             milliseconds(now - self.began),
             self.attempts,
-            clean(verdict.printed),
+            verdict.printed and clean(verdict.printed),
             why.trace if why else "",
             None if failure else self.source,
         )

@@ -64,7 +64,7 @@ def _compact(job: Job, target: int) -> bool:
     lines = _fit(entries, room)
     summary = wording.summary(lines, len(entries) - len(lines), standing, prompt)
     if len(summary) < before:
-        job.record(Compacted(summary, before))
+        job.log.record(Compacted(summary, before))
     return len(summary) < before
 
 

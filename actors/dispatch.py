@@ -31,15 +31,15 @@ class Dispatcher:
     async def try_once(self, call: Call, station: Station) -> Verdict:
         job, tool = self._job, station.tool
         call.attempts += 1
-        due, _ = job.budget.window(now := job.clock(), tool.timeout, "tool")
-        job.record(
+        left = job.budget.horizon - job.clock()
+        job.log.record(
             CallStarted(
                 call.id,
                 tool.name,
                 call.key,
                 call.args,
                 call.attempts,
-                milliseconds(due - now if due > now else 0),
+                milliseconds(tool.timeout if left > tool.timeout else max(left, 0)),
                 tool.effect,
                 call.number,
                 call.digest,
@@ -157,9 +157,9 @@ class Dispatcher:
             failure.stage,
             milliseconds(verdict.seconds),
         )
-        job.record(TryFailed(call.id, failure.code, *how))
+        job.log.record(TryFailed(call.id, failure.code, *how))
         if verdict.value and call.outcome == "done" and tool.effect != "read" and not call.serves:
-            job.record(EffectSettled(call.key, "done", "tool", verdict.value.decode()))
+            job.log.record(EffectSettled(call.key, "done", "tool", verdict.value.decode()))
         if abandoned:
             self._watch_leftovers(call, station, verdict)
         return verdict

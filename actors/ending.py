@@ -86,7 +86,7 @@ class Closer(Actor):
 def _settle(job: Job, stopping: TaskStopping) -> None:
     job.decided = True
     if effects := has_effects_to_settle(job, stopping):
-        job.record(stopping)
+        job.log.record(stopping)
         job.log.hurry()
     busy = effects or job.owed_hooks or (job.premises and job.premises.files_left())
     if not (busy and job.hand_to(partial(Settler, job, stopping))):

@@ -1,6 +1,7 @@
 """The actor that runs one tool's calls, for every task."""
 
 import asyncio
+from functools import partial
 
 import msgspec
 
@@ -9,6 +10,7 @@ from heeler.actors.verdict import Failure
 from heeler.actors.workplace import Workplace
 from heeler.supervisors.actor import Actor
 from heeler.supervisors.address import Address
+from heeler.supervisors.processes.keeper import guard
 
 
 class Abort(msgspec.Struct, frozen=True):
@@ -34,6 +36,7 @@ class Executor(Actor):
             self._runner,
             self._workplace.circuit,
             self._keeper,
+            partial(guard, self._keeper),
             self.scope,
             self.timers,
             self._running,

@@ -22,14 +22,14 @@ def finish(job: Job, stopping: TaskStopping, *, hand_on: bool) -> None:
     else:  # its checks and undos have outlasted the final state
         residue = residue_of(job, stopping, settling=False)
         _let_go(job, residue)
-        job.record(ResidueChanged(residue))
+        job.log.record(ResidueChanged(residue))
         job.log.once_stored(partial(_deliver, job, True))
 
 
 def suspend(job: Job, ending: Ending) -> None:
     """Put the task up for adoption."""
     job.on_interrupt, job.decided, job.log.needs = None, True, "adoption"
-    job.record(TaskSuspended(ending.message, tuple(left for _, left in job.leftovers)))
+    job.log.record(TaskSuspended(ending.message, tuple(left for _, left in job.leftovers)))
     job.log.once_stored(lambda _: job.release())
 
 
@@ -51,8 +51,7 @@ def write_final_state(job: Job, stopping: TaskStopping, *, settling: bool) -> No
     if asked_at > deadline:  # said here too, in case this is the last write to be stored
         late = _lateness(job, asked_at, deadline)
         stop = msgspec.structs.replace(stop, late_ms=late.late_ms, late_cause=late.cause)
-    job.log.ended = TaskEnded(status, stopping.output, stop, residue, job.state.usage, settling)
-    job.record(job.log.ended)
+    job.log.record(TaskEnded(status, stopping.output, stop, residue, job.state.usage, settling))
     job.log.once_stored(partial(_stored, job, asked_at, deadline, not settling))
 
 
@@ -66,7 +65,7 @@ def _stored(
     job: Job, asked_at: float, deadline: float, release: bool, error: BaseException | None
 ) -> None:
     if late := job.clock() > deadline and job.log.needs != "adoption":
-        job.record(_lateness(job, asked_at, deadline))
+        job.log.record(_lateness(job, asked_at, deadline))
     if late and error is None:  # the final state is stored, whatever becomes of the note
         job.log.once_stored(lambda _: _deliver(job, release, None))
     else:

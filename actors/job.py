@@ -13,7 +13,6 @@ from heeler.actors.budget import Budget
 from heeler.actors.context import Unavailable
 from heeler.actors.events import (
     CallStarted,
-    Event,
 )
 from heeler.actors.facilities import Facilities, Tell
 from heeler.actors.limits import Limits
@@ -22,7 +21,7 @@ from heeler.actors.premises import Premises
 from heeler.actors.records import CallRecord, Residue, Result
 from heeler.actors.stops import LEASE_LOST, Ending
 from heeler.actors.task_log import TaskLog
-from heeler.actors.task_state import NOTES, TaskState
+from heeler.actors.task_state import TaskState
 from heeler.supervisors.scope import Leftover
 from heeler.supervisors.timing import Alarm, Clock, heeding_cancel, resolve, wait_until, wake
 
@@ -93,12 +92,11 @@ class Job(msgspec.Struct, eq=False):
     def of(
         cls,
         log: TaskLog,
-        state: TaskState,
         limits: Limits,
         stations: Mapping[str, "Station"],
         facilities: Facilities,
     ) -> Self:
-        clock, now = facilities.timers.clock, facilities.now
+        state, clock, now = log.state, facilities.timers.clock, facilities.now
         age = max(now() - state.submitted.at, 0) if log.stored else 0
         budget = Budget(limits, clock() - age)
         at_hand = log.loop, clock, now, facilities.deps
@@ -125,10 +123,6 @@ class Job(msgspec.Struct, eq=False):
         """Whether no other runtime can have taken the task over by now."""
         lease = self.facilities.lease
         return lease is None or (lease.holds and self.leaving is not LEASE_LOST)
-
-    def record(self, event: Event) -> None:
-        self.log.add(event)
-        NOTES[type(event)](self.state, event)
 
     def hide(self, text: str) -> str:
         return text if self.facilities.secrets is None else self.facilities.secrets.hide(text)

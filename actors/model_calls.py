@@ -111,7 +111,7 @@ class ModelCalls:
             step, window = conversation.step + 1, milliseconds(due - began)
             if note is not None and note == conversation.note:  # from an earlier try
                 note, repair = None, False
-            job.record(
+            job.log.record(
                 ModelStarted(step, attempt, window, last, note, line.name, repair, line.provider)
             )
             if job.resumed:
@@ -194,7 +194,7 @@ class ModelCalls:
             self._close_text(whole=True)
         elapsed = milliseconds(now - began)
         replied = ModelReplied(step, reply.message, reply.cut_short, reply.usage, elapsed)
-        self._job.record(replied)
+        self._job.log.record(replied)
         return replied
 
     def _failed(self, error: ModelError, attempt: int) -> float:
@@ -225,7 +225,7 @@ class ModelCalls:
         job, now = self._job, self._job.clock()
         elapsed = milliseconds(now - (now if self._began is None else self._began))
         self._began = None
-        job.record(ModelFailed(job.state.conversation.step + 1, code, message, elapsed, wait))
+        job.log.record(ModelFailed(job.state.conversation.step + 1, code, message, elapsed, wait))
         self._close_text(whole=False)
         discard_text(job)
 

@@ -77,7 +77,7 @@ def expire_if_due(job: Job) -> None:
 def _close(job: Job, decided: ApprovalDecided) -> None:
     if job.log.needs == "owner" and not job.decided:
         job.log.restate("running")
-        job.record(decided)
+        job.log.record(decided)
         job.log.hurry()
         job.follow_pause()
 
@@ -106,7 +106,7 @@ async def _ask(job: Job, call: Call, tool: BaseTool) -> ApprovalDecided | None:
         job.log.restate("awaiting_approval")
         expires_at = job.now() + job.limits.approval
         args = call.all_args(tool)
-        job.record(ApprovalAsked(call.id, tool.name, args, call.digest, expires_at))
+        job.log.record(ApprovalAsked(call.id, tool.name, args, call.digest, expires_at))
         job.follow_pause()
         await job.log.commit()
     else:

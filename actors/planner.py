@@ -48,8 +48,9 @@ class Planner(Attendant):
         reply = conversation.reply or await self._ask()  # a resumed task may be within a step
         while True:
             repair = None
-            if conversation.concluding or not reply.message.tool_calls:
+            if conversation.concluding:
                 tools.refuse(_LAST_STEP)
+            if conversation.concluding or not reply.message.tool_calls:
                 if isinstance(judged := judge(job, reply, self._brief.output), Ending):
                     return judged
                 repair = judged
@@ -87,7 +88,7 @@ class Planner(Attendant):
         if state.attempt > 1:
             await self._clear_earlier_attempts()
         if brief.has_allow_rules and not state.vetted:
-            job.record(ToolsOffered(await allowed_of(job, state.tools)))
+            job.log.record(ToolsOffered(await allowed_of(job, state.tools)))
         self._model.specs = brief.specs_of(state.tools)
 
     async def _clear_earlier_attempts(self) -> None:
@@ -133,5 +134,5 @@ class Planner(Attendant):
         )
         job.log.version += 1
         what = (why.reason, why.message, to_start, note, self._brief.offer())
-        job.record(AttemptStarted(state.attempt + 1, *what))
+        job.log.record(AttemptStarted(state.attempt + 1, *what))
         return True

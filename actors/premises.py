@@ -63,7 +63,7 @@ class Premises:
 
     def report(self, call_id: str, message: str) -> None:
         if self._job.log.needs == "owner":
-            self._job.record(CallProgress(call_id, message))
+            self._job.log.record(CallProgress(call_id, message))
 
     def use_state(self, request: StateRequest, version: int) -> StateText:
         job, values = self._job, self._job.state.values
@@ -89,7 +89,7 @@ class Premises:
     def log_state(self) -> None:
         """Once for each try, so that a tool which writes in a loop cannot flood the journal."""
         if self._changes:
-            self._job.log.add(StateChanged(self._changes))
+            self._job.log.record(StateChanged(self._changes))
             self._changes = {}
 
     async def start_service(

@@ -41,6 +41,11 @@ class Retrier:
     async def pursue(self, call: Call, station: Station) -> Verdict:
         """Try while that is safe, allowed and in time. An unknown outcome is checked."""
         job = self._job
+        untroubled = call.verdict is None and not (job.state.caps or job.state.strikes)
+        if untroubled and self._wait_before(call, station) == 0:  # as nearly always
+            first = await self.dispatcher.try_once(call, station)
+            if first.failure is None:
+                return first
         while True:
             verdict = call.verdict
             if verdict is None or self._may_retry(call, station, verdict):
@@ -87,9 +92,9 @@ class Retrier:
             # A value that could not be kept was still a find.
             if looked.value is None or looked.value["found"]:
                 value = looked.value and looked.value["value"]
-                job.record(EffectSettled(key, "done", "check", value))
+                job.log.record(EffectSettled(key, "done", "check", value))
             elif wait <= 0 or not at_once:
-                job.record(EffectSettled(key, "none", "check"))
+                job.log.record(EffectSettled(key, "none", "check"))
             at_once = False
 
     def _may_wake(self, tool: BaseTool) -> bool:
@@ -148,7 +153,7 @@ class Retrier:
         job, failure = self._job, call.verdict.failure if call.verdict else None
         wait = self._wait_before(call, station)
         if failure is not None and not isinstance(wait, Failure):
-            job.record(CallRetrying(call.id, call.error(failure, job.clock()), wait))
+            job.log.record(CallRetrying(call.id, call.error(failure, job.clock()), wait))
             if hook := station.companions.get("before_retry"):
                 record = call.record(Verdict(None, failure), job.clock())
                 cleared = await self._run(hook, record, f"{call.id}.{hook.tool.name}")
@@ -228,12 +233,12 @@ class Retrier:
             return None
         record = call.record(verdict, job.clock())
         shown = record.error.message if record.error else verdict.value and verdict.value.text
-        job.record(
+        job.log.record(
             CallEnded(
                 record, clip(shown or "", 1_000), "", call.serves, milliseconds(verdict.seconds)
             )
         )
         if call.serves is not None and call.key != call.serves and call.outcome == "done":
-            job.record(EffectSettled(call.serves, "undone", "undo"))
+            job.log.record(EffectSettled(call.serves, "undone", "undo"))
             job.log.hurry()
         return record

@@ -28,7 +28,7 @@ async def take_turn(job: Job) -> None:
     job.earlier = tuple(message for turn in reversed(turns) for message in turn.messages)
     if not job.state.began:
         # The note goes in this log. What becomes of that turn later must not change a sent prefix.
-        job.record(TurnBegan(_note_on(latest) if latest else None))
+        job.log.record(TurnBegan(_note_on(latest) if latest else None))
 
 
 async def _wait_for_earlier_turns(job: Job) -> list[str]:

@@ -29,11 +29,11 @@ class TextStream:
 
     def _flush(self) -> None:
         if text := "".join(self._pieces):
-            self._job.record(ModelText(self._job.state.conversation.step + 1, clean(text)))
+            self._job.log.record(ModelText(self._job.state.conversation.step + 1, clean(text)))
         self._pieces.clear()
 
 
 def discard_text(job: Job) -> None:
     """Tell listeners if the log holds text of a reply that was never finished."""
     if job.state.streaming:
-        job.record(TextDiscarded(job.state.conversation.step + 1))
+        job.log.record(TextDiscarded(job.state.conversation.step + 1))

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Self
 from msgspec.structs import force_setattr
 
 from heeler.actors.errors import JournalError, Superseded
-from heeler.actors.events import Event, TaskEnded, TaskSubmitted
+from heeler.actors.events import Event, TaskSubmitted
 from heeler.actors.observers import Audience
 from heeler.actors.store import Entry, Heading, Needs
+from heeler.actors.task_state import NOTES, TaskState
 from heeler.supervisors.timing import wake
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ def _heading_of(submitted: TaskSubmitted, at: float) -> Heading:
 
 
 class TaskLog:
-    """Numbers a task's events, and holds them until they are stored."""
+    """Numbers a task's events, applies them to its state, and holds them until they are stored."""
 
     __slots__ = (
         "_claimed_at",
@@ -48,12 +49,12 @@ class TaskLog:
         "_now",
         "_status",
         "audience",
-        "ended",
         "loop",
         "needs",
         "on_superseded",
         "refusal",
         "seq",
+        "state",
         "stored",
         "task_id",
         "unstored",
@@ -61,14 +62,15 @@ class TaskLog:
         "waiters",
     )
 
-    def __init__(self, journal: "Journal", task_id: str, submitted: TaskSubmitted) -> None:
+    def __init__(self, journal: "Journal", task_id: str, state: TaskState) -> None:
         self.task_id = task_id
+        self.state, submitted = state, state.submitted
         self.loop = journal.loop
         self.version = self._claimed_at = 1
         self.seq = 0
         self.stored = 0
         self.needs: Needs = "owner"
-        """Stored with the next event, so it is set before that is added."""
+        """Stored with the next event, so it is set before that is recorded."""
         self.refusal: JournalError | None = None
         """Why nothing more of this log will be stored."""
         self.on_superseded: Callable[[], None] | None = None
@@ -81,33 +83,31 @@ class TaskLog:
         self.audience = Audience(observers, task_id, submitted) if observers else None
         self.unstored: list[bytes] = []
         self.waiters: list[tuple[int, asyncio.Future[None]]] = []
-        self.ended: TaskEnded | None = None
-        """Set before that event is added, like `needs`."""
         self._now, self._encode = journal.now, journal.encode
         self._lingers = journal.instant is None
         if self.audience is not None:  # which makes a store in memory write unasked too
             self._encode, self._lingers = partial(self.audience.add, journal.encode), True
 
     @classmethod
-    def continuing(cls, journal: "Journal", task_id: str, stored: Sequence[Event]) -> Self:
+    def continuing(
+        cls, journal: "Journal", task_id: str, stored: Sequence[Event], state: TaskState
+    ) -> Self:
         """The first commit claims the task, or fails with `Superseded` if another was quicker."""
-        submitted, last = stored[0], stored[-1]
-        assert isinstance(submitted, TaskSubmitted)
-        log = cls(journal, task_id, submitted)
+        log, last = cls(journal, task_id, state), stored[-1]
         log.seq = log.stored = last.seq
         log.version = log._claimed_at = last.version + 1
-        log.ended = next((event for event in stored if isinstance(event, TaskEnded)), None)
         if log.audience is not None:
             log.audience.recall(stored)
         return log
 
-    def add(self, event: Event) -> None:
+    def record(self, event: Event) -> None:
         seq = self.seq + 1
         force_setattr(event, "seq", seq)
         force_setattr(event, "at", self._now())
         force_setattr(event, "version", self.version)
         self.unstored.append(self._encode(event))
         self.seq = seq
+        NOTES[type(event)](self.state, event)
         if self._listeners:
             self._journal.store_now(self)
         elif self._lingers and len(self.unstored) == 1:
@@ -170,9 +170,9 @@ class TaskLog:
         count, lines, needs = len(self.unstored), b"\n".join(self.unstored), self.needs
         if len(lines) > _BYTES_PER_ENTRY and count > 1:
             count, lines, needs = 1, self.unstored[0], "owner"
-        last, ended = self.stored + count, self.ended
+        last, ended = self.stored + count, self.state.ended
         status, at = (
-            (ended.status, ended.at) if ended and 0 < ended.seq <= last else (self._status, None)
+            (ended.status, ended.at) if ended and ended.seq <= last else (self._status, None)
         )
         plain = status is None and needs == "owner" and not self._claiming
         return Entry(

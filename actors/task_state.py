@@ -204,7 +204,9 @@ class TaskState(msgspec.Struct, eq=False):
             self.ledger.begin_step()
 
     def _model_replied(self, event: events.ModelReplied) -> None:
-        self._asking_model, self.model_faults, self.model_failure = False, 0, ""
+        self._asking_model = False
+        if self.model_failure or self.model_faults:
+            self.model_faults, self.model_failure = 0, ""
         self.conversation.note_reply(event)
         if (used := event.usage).input_tokens or used.output_tokens:
             self.usage += used

@@ -85,7 +85,8 @@ class ToolCalls:
             self._end(call, verdict)
 
     def _unanswered(self) -> list[Call]:
-        job, conversation, calls = self._job, self._job.state.conversation, []
+        job, conversation = self._job, self._job.state.conversation
+        calls: list[Call] = []
         for number, asked in conversation.asked.items():
             if number in conversation.results:
                 continue
@@ -101,8 +102,7 @@ class ToolCalls:
 
     def _vet(self, call: Call) -> Station | None:
         """The station of a call that is well made. Any other is refused."""
-        job = self._job
-        station = job.stations.get(call.asked.name)
+        job, station = self._job, call.own
         if call.number - job.state.conversation.first_number >= job.limits.max_calls:
             message = f"Not run: a step may make {job.limits.max_calls} calls."
             self._refuse(call, Failure("too_many_calls", "validation", message))
@@ -170,10 +170,9 @@ class ToolCalls:
         self._end(call, Verdict(None, why, started=False))
 
     def _end(self, call: Call, verdict: Verdict, cause: Failure | None = None) -> None:
-        job, station, value = self._job, call.station, verdict.value
+        job, own, station, value = self._job, call.own, call.station, verdict.value
         if job.stopping and self.retrier.left_open(verdict):
             return
-        own = job.stations.get(call.asked.name)
         reading = own is not None and own.tool.effect == "read"
         if station is not own and station and station.tool.effect == "read" and not reading:
             call.outcome = "none"  # what stood in has changed nothing
@@ -189,7 +188,7 @@ class ToolCalls:
             if reading and not value.lost:
                 digest = call.digest
                 shown = self._note_read(call, own, value, record.value, shown)
-        job.record(CallEnded(record, shown, digest, None, milliseconds(verdict.seconds)))
+        job.log.record(CallEnded(record, shown, digest, None, milliseconds(verdict.seconds)))
         del self._open[call.number]
         if own is not None and own.tool.guarded:
             job.follow_pause()  # it may have ended while it waited for a person

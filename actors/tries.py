@@ -2,8 +2,8 @@
 
 import asyncio
 import contextvars
-from collections.abc import Awaitable, Callable
-from typing import Protocol
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, Protocol
 
 import msgspec
 
@@ -18,7 +18,6 @@ from heeler.actors.verdict import Awaited, ChildFailed, Failure, Verdict, failur
 from heeler.actors.workplace import Workplace
 from heeler.supervisors.address import Address
 from heeler.supervisors.processes.capture import Capture
-from heeler.supervisors.processes.keeper import guard
 from heeler.supervisors.scope import Leftover, Scope
 from heeler.supervisors.timing import Alarm, Timers
 
@@ -72,6 +71,7 @@ class Site(msgspec.Struct, frozen=True):
     runner: Runner
     circuit: Circuit
     keeper: Address
+    guard: Callable[[int], Coroutine[Any, Any, None]]
     owner: Scope
     timers: Timers
     running: dict[str, "Try"]
@@ -129,7 +129,7 @@ class Try:
         self._sweeper: asyncio.Task[None] | None = None
         self._alarm = Alarm(site.timers, self._ring)
         self.scope = Scope(self.loop, self._child_failed, self.tool.package)
-        self.scope.guard = self._guard
+        self.scope.guard = site.guard
 
     def start(self) -> None:
         site, invoke = self._site, self.invoke
@@ -228,7 +228,8 @@ class Try:
                 self.scope.lead = None
                 return None
             answer = await work
-            self._doubtful |= self.scope.lead is None or self.scope.lead.cancelling() > 0
+            if (lead := self.scope.lead) is None or lead.cancelling():
+                self._doubtful = True
         except asyncio.CancelledError:
             answer = Failure("tool_error", "tool", f"{self.tool.name} was cancelled from within.")
         except (KeyboardInterrupt, GeneratorExit):
@@ -241,9 +242,6 @@ class Try:
     def _ring(self) -> None:
         # One turn of the loop lets in a result that arrived while the loop was held up.
         self.loop.call_soon(lambda: self.scope.closed or self.interrupt(self.timeout()))
-
-    async def _guard(self, pid: int) -> None:
-        await guard(self.keeper, pid)
 
     def _child_failed(self, error: BaseException) -> None:
         self._doubtful = True
@@ -280,7 +278,7 @@ class Try:
         )
         if self.note:
             verdict = verdict.with_note(self.note)
-        if self._phase is not None and not (self._failure is None and self._site.circuit.calm):
+        if not (self._failure is None and self._site.circuit.calm) and self._phase is not None:
             self._tell_breaker(self._phase, verdict)
         self.invoke.reply.give(verdict)
 

@@ -33,7 +33,7 @@ class Family:
     async def run(self, agent: Agent, this: Try, prompt: str) -> object:
         parent, key = self._roster.jobs[this.invoke.task_id], this.invoke.key
         task = await self._find(agent, parent, key) or self._start(agent, parent, this, key, prompt)
-        parent.record(ChildStarted(this.invoke.call_id, task.id))
+        parent.log.record(ChildStarted(this.invoke.call_id, task.id))
         this.scope.hold(child := _Child(parent, task))
         try:
             with self._waiting(parent, agent):
@@ -121,7 +121,9 @@ class _Child:
         elif job.decided:
             wake(self.ended)
         else:
-            parent.record(ChildEnded(job.id, "cancelled", job.state.usage))  # it will use no more
+            parent.log.record(
+                ChildEnded(job.id, "cancelled", job.state.usage)
+            )  # it will use no more
             job.quiet = self.ended
             job.interrupt(msgspec.structs.replace(_PARENT_STOPPED, undo=undo))
 
@@ -134,7 +136,7 @@ class _Child:
 def _answer(agent: Agent, parent: Job, result: Result, nothing_stands: type[Exception]) -> object:
     if any(left.kind == "journal" for left in result.residue):
         raise ConnectionError(f"The end of the agent {agent.name} is not stored yet.")
-    parent.record(ChildEnded(result.task_id, result.status, result.usage))
+    parent.log.record(ChildEnded(result.task_id, result.status, result.usage))
     if result.status == "completed":
         return result.output
     _raise_for_residue(agent, result)

@@ -9,6 +9,7 @@ from heeler.actors.events import TaskSubmitted
 from heeler.actors.job import new_task_id
 from heeler.actors.store import SharedStore
 from heeler.actors.task_log import TaskLog
+from heeler.actors.task_state import TaskState
 from heeler.roster import Roster
 from heeler.supervisors.errors import Overloaded
 
@@ -32,9 +33,9 @@ class Queue:
         """Its id, and whether that is sure to be stored: it may have lost the race for its key."""
         await self._take_place()
         journal = self._roster.journal
-        log = TaskLog(journal, new_task_id(), queued)
+        log = TaskLog(journal, new_task_id(), TaskState.new(queued))
         log.needs = "adoption"
-        log.add(queued)
+        log.record(queued)
         self._storing += 1
         stored = log.commit()
         stored.add_done_callback(lambda _: self._stored(log))

@@ -143,7 +143,7 @@ class Recovery:
             state, ended = stored.state, stored.state.ended
             if ended and state.finished and not (state.stopping and state.stopping.undo):
                 job = self._enrol(task_id, stored, self._briefs[state.submitted.agent].stations)
-                job.record(TaskStopping(ended.status, ended.output, ended.stop, undo=True))
+                job.log.record(TaskStopping(ended.status, ended.output, ended.stop, undo=True))
                 self._claim(job, None)
 
     async def _read_now(self, task_id: str) -> _Stored | None:
@@ -171,13 +171,13 @@ class Recovery:
 
     def _enrol(self, task_id: str, stored: _Stored, stations: Mapping[str, Station]) -> Job:
         roster, (events, state, limits) = self._roster, stored
-        log = TaskLog.continuing(roster.journal, task_id, events)
-        job = Job.of(log, state, limits, stations, roster.facilities)
+        log = TaskLog.continuing(roster.journal, task_id, events, state)
+        job = Job.of(log, limits, stations, roster.facilities)
         roster.jobs[task_id] = job
         job.decided = state.stopping is not None or state.ended is not None
         brief = self._briefs.get(state.submitted.agent) if stations else None
         tools = (brief.offer() if brief else ()) if state.queued else None
-        job.record(TaskResumed(roster.journal.owner, tools))
+        job.log.record(TaskResumed(roster.journal.owner, tools))
         return job
 
     def _claim(self, job: Job, ending: Ending | None) -> None:

@@ -34,11 +34,11 @@ async def resolve(
             raise ValueError(f"{left.tool} is known to have taken effect: say 'done' or 'undone'.")
 
         rest = [other for other in result.residue if other is not left]
-        log = TaskLog.continuing(journal, task_id, events)
+        log = TaskLog.continuing(journal, task_id, events, state)
         log.needs = "person" if any(other.is_effect for other in rest) else "nothing"
         settled = EffectSettled(left.key or "", outcome, "person", note=clean(note))
-        log.add(settled)
-        log.add(ResidueChanged(rest))
+        log.record(settled)
+        log.record(ResidueChanged(rest))
         try:
             return await log.commit()
         except Superseded:  # someone else has just resolved something

@@ -88,12 +88,12 @@ class Roster:
         """Take in a new task. Nothing is logged unless `start` succeeds."""
         if len(self.jobs) >= (limit := self.tuning.max_tasks):
             raise Overloaded(f"This runtime is at its limit of {limit:,} tasks.")
-        log = TaskLog(self.journal, new_task_id(), submitted)
-        job = Job.of(log, TaskState.new(submitted), limits, stations, self.facilities)
+        log = TaskLog(self.journal, new_task_id(), TaskState.new(submitted))
+        job = Job.of(log, limits, stations, self.facilities)
         if start is not None and not start(job):
             log.close()
             raise Overloaded("The planners' supervisor is restarting. Try again.")
-        log.add(submitted)
+        log.record(submitted)
         self.jobs[job.id] = job
         return job
 

@@ -136,7 +136,7 @@ class Tree:
         job = self._jobs.get(stall.task_id or "")
         if job is not None and stall.tool and job.log.needs == "owner":
             blocked = milliseconds(time.monotonic() - stall.since)
-            job.log.add(LoopBlocked(stall.tool, stall.where, blocked))
+            job.log.record(LoopBlocked(stall.tool, stall.where, blocked))
 
     def _note_lag(self, seconds: float) -> None:
         if seconds >= LAG:

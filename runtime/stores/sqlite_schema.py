@@ -155,20 +155,23 @@ CREATE TEMP TRIGGER store_entry INSTEAD OF INSERT ON entries WHEN NEW.agent IS N
     END;
     {_STORE_EVENTS};
 
-    INSERT INTO tasks SELECT
+    -- INSERT ... SELECT would make a temporary table for each row. So a row that is not wanted has
+    -- a null in a column that refuses one, and is ignored.
+    INSERT INTO tasks VALUES (
         NEW.task_id, NEW.agent, NEW.user, NEW.prompt,
         NEW.status, NEW.submitted_at, NEW.ended_at, NEW.version
-    WHERE true ON CONFLICT (id) DO UPDATE
+    ) ON CONFLICT (id) DO UPDATE
     SET status = NEW.status, ended_at = NEW.ended_at, version = NEW.version;
-    INSERT OR IGNORE INTO keys SELECT NEW.key, NEW.task_id, NEW.root WHERE NEW.key IS NOT NULL;
-    INSERT OR IGNORE INTO turns SELECT NULL, NEW.session, NEW.task_id WHERE NEW.session IS NOT NULL;
+    INSERT OR IGNORE INTO keys VALUES (NEW.key, NEW.task_id, NEW.root);
+    INSERT OR IGNORE INTO turns VALUES (NULL, NEW.session, NEW.task_id);
     DELETE FROM words WHERE NEW.ended_at IS NOT NULL AND task_id = NEW.task_id;
 
     -- What a runtime without a lease takes on is up for adoption from the start.
-    INSERT INTO unsettled (task_id, agent, is_call, needs, owner, due_at)
-    SELECT NEW.task_id, NEW.agent, NEW.is_call, iif(id IS NULL, 'adoption', 'owner'), id, NEW.due_at
-    FROM (SELECT 1) LEFT JOIN owners ON id = NEW.claimant WHERE NEW.claimant IS NOT NULL
-    ON CONFLICT (task_id) DO UPDATE SET needs = excluded.needs, owner = excluded.owner;
+    INSERT OR IGNORE INTO unsettled (task_id, agent, is_call, needs, owner, due_at) VALUES (
+        iif(NEW.claimant IS NULL, NULL, NEW.task_id), NEW.agent, NEW.is_call,
+        iif(EXISTS (SELECT 1 FROM owners WHERE id = NEW.claimant), 'owner', 'adoption'),
+        (SELECT id FROM owners WHERE id = NEW.claimant), NEW.due_at
+    ) ON CONFLICT (task_id) DO UPDATE SET needs = excluded.needs, owner = excluded.owner;
     UPDATE unsettled SET needs = NEW.needs, owner = NULL
     WHERE NEW.needs IN ('adoption', 'person') AND task_id = NEW.task_id;
     DELETE FROM unsettled WHERE NEW.needs = 'nothing' AND task_id = NEW.task_id;

@@ -60,12 +60,11 @@ class ScriptedModel:
 
     async def _respond(self, request: Request) -> Reply:
         replies = countOf(map(_role_of, request.messages), "assistant")
-        if self._function is None and replies >= len(self._turns):
-            raise ModelError(
-                "script_ended",
-                f"The script has {len(self._turns)} turns, and all have been played.",
-            )
-        turn = self._function or self._turns[replies]
+        try:
+            turn = self._function or self._turns[replies]
+        except IndexError:
+            message = f"The script has {len(self._turns)} turns, and all have been played."
+            raise ModelError("script_ended", message) from None
         if isinstance(turn, Reply):
             return turn
         answer = turn(request)
