@@ -2,6 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
+# Without cached bytecode, every process that a test starts compiles all that it imports.
+unexport PYTHONDONTWRITEBYTECODE
+
 # A strict editable install links each file, so a new file needs a new install.
 SOURCES := $(shell find runtime actors supervisors -type f -not -name '*.pyc' | sort | cksum | cut -d' ' -f1)
 INSTALL := $(BIN)/uv pip install -q --python $(BIN)/python --config-settings editable_mode=strict

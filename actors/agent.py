@@ -8,12 +8,13 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any, Unpack, cast
 
 from heeler.actors.agent_tool import AgentTool
+from heeler.actors.function_tool import Tool
 from heeler.actors.limits import Limits
 from heeler.actors.model import Model
 from heeler.actors.output import Output
 from heeler.actors.records import UNDO_ON, Status
 from heeler.actors.text import clean
-from heeler.actors.tool import BaseTool, CallOptions, Tool
+from heeler.actors.tool import BaseTool, CallOptions
 from heeler.supervisors.options import check_choice
 
 if TYPE_CHECKING:

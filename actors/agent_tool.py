@@ -7,9 +7,10 @@ asks what became of the child, and the undo takes the child's effects back.
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from heeler.actors.context import Context
+from heeler.actors.function_tool import Tool
 from heeler.actors.limits import Limits
 from heeler.actors.records import CallRecord
-from heeler.actors.tool import CallOptions, Effect, Tool, ToolLimits
+from heeler.actors.tool import CallOptions, Effect, ToolLimits
 
 if TYPE_CHECKING:
     from heeler.actors.agent import Agent

@@ -12,19 +12,11 @@ from msgspec.structs import replace
 
 from heeler.actors.context import Context
 from heeler.actors.errors import Reject, Retry
+from heeler.actors.function_tool import Tool, is_async
 from heeler.actors.host_state import reliance_on_host
 from heeler.actors.records import CallRecord
 from heeler.actors.signature import Signature
-from heeler.actors.tool import (
-    BaseTool,
-    CallOptions,
-    Isolation,
-    Role,
-    Tool,
-    ToolLimits,
-    is_async,
-    takes,
-)
+from heeler.actors.tool import BaseTool, CallOptions, Isolation, Role, ToolLimits, takes
 from heeler.actors.values import to_json
 from heeler.supervisors.origins import package_of
 

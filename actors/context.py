@@ -6,7 +6,7 @@ import logging
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import msgspec
 
@@ -15,7 +15,6 @@ from heeler.actors.requests import (
     Completed,
     Exec,
     FindService,
-    Notice,
     Progress,
     Request,
     StartService,
@@ -24,6 +23,7 @@ from heeler.actors.requests import (
 )
 from heeler.actors.state import State
 from heeler.actors.text import clean, clip
+from heeler.actors.ticket import Host, Ticket, Unavailable
 from heeler.supervisors.options import check_count, check_seconds
 from heeler.supervisors.processes.commands import PathLike, describe_program
 from heeler.supervisors.processes.readiness import Ready, check_ready
@@ -31,7 +31,7 @@ from heeler.supervisors.scope import Scope, ScopeClosed
 from heeler.supervisors.timing import Clock
 
 if TYPE_CHECKING:
-    from heeler.actors.tool import BaseTool
+    pass
 
 logger = logging.getLogger("heeler")
 
@@ -42,59 +42,6 @@ NO_TASK = "A health check belongs to no task, so it has no folder, state, locks 
 _MAX_KEEP = 16 * 2**20
 _PROGRESS_BURST = 100
 _PROGRESS_PER_SECOND = 10
-
-
-class Ticket(msgspec.Struct, frozen=True, array_like=True, gc=False):
-    """Whose call this is."""
-
-    key: str
-    task_id: str
-    version: int
-    user: str | None
-    tmp: str
-    connect_timeout: float | None = None
-    read_timeout: float | None = None
-    sends_key: bool = False
-    data: bytes = b"null"
-
-    @classmethod
-    def of(
-        cls,
-        tool: "BaseTool",
-        key: str,
-        task_id: str,
-        version: int,
-        user: str | None,
-        tmp: str,
-        data: object = None,
-    ) -> "Ticket":
-        limits = tool.connect_timeout, tool.read_timeout
-        json = b"null" if data is None else msgspec.json.encode(data)
-        return cls(key, task_id, version, user, tmp, *limits, tool.effect == "keyed", json)
-
-
-class Unavailable(msgspec.Struct, frozen=True):
-    """Stands in for `deps` where there are none."""
-
-    why: str
-
-
-class Host(Protocol):
-    """The way to the runtime from where a tool runs."""
-
-    def ask(self, request: Request, then: Callable[[Any], Any]) -> Any:
-        """`then(answer)`: as a coroutine on the tool's loop, and after blocking anywhere else."""
-
-    def ask_now(self, request: StateRequest) -> StateText:
-        """For what the host answers without waiting, so that it needs no `await`."""
-
-    def tell(self, notice: Notice) -> None: ...
-
-    def http(self) -> Any:
-        """What makes `ctx.http` for the calls on this loop."""
-
-    def expect_clean_up(self) -> None:
-        """The tool has deferred something, so a stop should unwind it if it can."""
 
 
 class Context:

@@ -4,9 +4,9 @@ import asyncio
 import logging
 from contextvars import Context
 
-from heeler.actors.context import Ticket
 from heeler.actors.facilities import Facilities
 from heeler.actors.station import Station
+from heeler.actors.ticket import Ticket
 from heeler.actors.tries import Invoke
 from heeler.actors.verdict import Awaited, Verdict
 from heeler.supervisors.scope import CONFIRM

@@ -8,9 +8,9 @@ from typing import Any, Literal, cast
 
 from heeler.actors.async_body import run_body
 from heeler.actors.context import Context
+from heeler.actors.function_tool import Tool
 from heeler.actors.requests import Answer, Notice, Request, StateRequest, StateText
 from heeler.actors.serving import hear, serve, serve_now
-from heeler.actors.tool import Tool
 from heeler.actors.tries import Try
 from heeler.actors.values import Value, encode_value
 from heeler.actors.verdict import Failure, failure_from

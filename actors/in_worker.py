@@ -6,11 +6,11 @@ from functools import partial
 from typing import Any
 
 from heeler.actors.errors import WorkerError
+from heeler.actors.function_tool import Tool
 from heeler.actors.in_program import failure_of_death
 from heeler.actors.requests import Notice
 from heeler.actors.serving import hear, serve
 from heeler.actors.text import clean, first_line
-from heeler.actors.tool import Tool
 from heeler.actors.tool_pool import ToolPool
 from heeler.actors.tries import Try
 from heeler.actors.verdict import Failure

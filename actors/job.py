@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, Self
 import msgspec
 
 from heeler.actors.budget import Budget
-from heeler.actors.context import Unavailable
 from heeler.actors.events import (
     CallStarted,
 )
@@ -22,6 +21,7 @@ from heeler.actors.records import CallRecord, Residue, Result
 from heeler.actors.stops import LEASE_LOST, Ending
 from heeler.actors.task_log import TaskLog
 from heeler.actors.task_state import TaskState
+from heeler.actors.ticket import Unavailable
 from heeler.supervisors.scope import Leftover
 from heeler.supervisors.timing import Alarm, Clock, heeding_cancel, resolve, wait_until, wake
 

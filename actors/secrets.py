@@ -4,7 +4,7 @@ import logging
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
-from urllib.parse import parse_qsl, quote, unquote, urlsplit
+from urllib.parse import parse_qsl, quote, urlsplit
 
 import msgspec
 
@@ -30,12 +30,6 @@ def names_a_secret(name: str) -> bool:
 def sent_with(url: str, headers: Mapping[str, str]) -> list[tuple[str, str]]:
     """The names and values in which a request can carry one, apart from the password."""
     return [*headers.items(), *parse_qsl(urlsplit(url).query)]
-
-
-def passwords_in(url: str) -> list[str]:
-    """As it is written there, and as it is sent."""
-    password = urlsplit(url).password
-    return [password, unquote(password)] if password else []
 
 
 class Secrets(logging.Filter):

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from heeler.actors.errors import WorkerError
-from heeler.actors.tool import Pool, Tool
+from heeler.actors.function_tool import Tool
+from heeler.actors.tool import Pool
 from heeler.actors.worker_main import Shipped
 from heeler.actors.worker_messages import FROM_WORKER, Load
 from heeler.supervisors.address import Address

@@ -11,13 +11,14 @@ from heeler.actors.budget import Pace
 from heeler.actors.command import Command
 from heeler.actors.executor import Executor
 from heeler.actors.facilities import Facilities
+from heeler.actors.function_tool import Tool
 from heeler.actors.health import watch_health
 from heeler.actors.in_host import run_in_thread, run_on_loop
 from heeler.actors.in_program import run_command
 from heeler.actors.in_worker import run_in_worker
 from heeler.actors.shelf import Shelf
 from heeler.actors.station import Station
-from heeler.actors.tool import BaseTool, Pool, Tool
+from heeler.actors.tool import BaseTool, Pool
 from heeler.actors.tool_pool import ToolPool
 from heeler.actors.tries import Runner, Try
 from heeler.actors.verdict import Failure

@@ -8,10 +8,11 @@ from typing import Any, Protocol
 import msgspec
 
 from heeler.actors.breaker import Circuit
-from heeler.actors.context import Context, Host, Ticket
+from heeler.actors.context import Context
 from heeler.actors.facilities import Facilities
 from heeler.actors.locks import Claim
 from heeler.actors.premises import Premises
+from heeler.actors.ticket import Host, Ticket
 from heeler.actors.tool import BaseTool
 from heeler.actors.values import Value
 from heeler.actors.verdict import Awaited, ChildFailed, Failure, Verdict, failure_from

@@ -13,11 +13,12 @@ from typing import Any, NamedTuple, cast
 import msgspec
 
 from heeler.actors.async_body import run_body
-from heeler.actors.context import Context, Unavailable
+from heeler.actors.context import Context
 from heeler.actors.faults import OwnFaults
 from heeler.actors.requests import Notice, Request, StateRequest, StateText
 from heeler.actors.signature import Signature
 from heeler.actors.text import clean
+from heeler.actors.ticket import Unavailable
 from heeler.actors.values import Value, encode_value
 from heeler.actors.verdict import ChildFailed, Failure, failure_from
 from heeler.actors.worker_line import Line

@@ -2,8 +2,8 @@
 
 import msgspec
 
-from heeler.actors.context import Ticket
 from heeler.actors.requests import Answer, Notice, Request
+from heeler.actors.ticket import Ticket
 from heeler.actors.values import Value
 from heeler.actors.verdict import Failure
 from heeler.supervisors.errors import Overloaded

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from heeler.actors.errors import UnknownTask as UnknownTask
     from heeler.actors.errors import WorkerError as WorkerError
     from heeler.actors.events import Event as Event
+    from heeler.actors.function_tool import Tool as Tool
+    from heeler.actors.function_tool import tool as tool
     from heeler.actors.limits import Limits as Limits
     from heeler.actors.permissions import Caller as Caller
     from heeler.actors.records import CallError as CallError
@@ -28,8 +30,6 @@ if TYPE_CHECKING:
     from heeler.actors.records import Stop as Stop
     from heeler.actors.records import TaskError as TaskError
     from heeler.actors.tool import Pool as Pool
-    from heeler.actors.tool import Tool as Tool
-    from heeler.actors.tool import tool as tool
     from heeler.mcp.server import MCPServer as MCPServer
     from heeler.runtime import Runtime as Runtime
     from heeler.supervisors.actor import Actor as Actor
@@ -65,10 +65,11 @@ else:
         "actors.errors": "JournalError KeyConflict Reject Restart Retry Suspended "
         "UnknownTask WorkerError",
         "actors.events": "Event",
+        "actors.function_tool": "Tool tool",
         "actors.limits": "Limits",
         "actors.permissions": "Caller",
         "actors.records": "CallError CallRecord Residue Result Stop TaskError",
-        "actors.tool": "Pool Tool tool",
+        "actors.tool": "Pool",
         "mcp.server": "MCPServer",
         "runtime": "Runtime",
         "supervisors.actor": "Actor",

@@ -9,8 +9,9 @@ from typing import Any
 import aiohttp
 from yarl import URL
 
-from heeler.actors.context import Context, Ticket
+from heeler.actors.context import Context
 from heeler.actors.faults import is_fault_status
+from heeler.actors.ticket import Ticket
 
 MAX_BODY = 64 * 2**20
 """Bytes that `read`, `text` and `json` take in, after decompression."""

@@ -11,8 +11,9 @@ import msgspec
 from heeler.actors.context import Context
 from heeler.actors.errors import Reject, Retry
 from heeler.actors.faults import retry_after
+from heeler.actors.function_tool import Tool
 from heeler.actors.model import ToolSpec
-from heeler.actors.tool import CallOptions, Effect, Tool
+from heeler.actors.tool import CallOptions, Effect
 from heeler.mcp.settings import Endpoint
 from heeler.supervisors.options import check_choice, check_names
 from heeler.web_request import SLOT, Method, Place, UrlTemplate

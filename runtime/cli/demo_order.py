@@ -8,7 +8,7 @@ from rich.text import Text
 
 from heeler.actors.agent import Agent
 from heeler.actors.context import Context
-from heeler.actors.tool import tool
+from heeler.actors.function_tool import tool
 from heeler.cli.render import Timeline, residue_lines
 from heeler.runtime import Runtime
 from heeler.testing import Call, ScriptedModel, Turn

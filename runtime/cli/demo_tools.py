@@ -5,7 +5,7 @@ import signal
 import time
 from pathlib import Path
 
-from heeler.actors.tool import tool
+from heeler.actors.function_tool import tool
 
 # Should anything go wrong, the demo still leaves nothing behind for long.
 _HANG = 10

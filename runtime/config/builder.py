@@ -11,7 +11,8 @@ import msgspec
 
 from heeler.actors.agent import Agent
 from heeler.actors.command import command
-from heeler.actors.tool import BaseTool, Pool, tool
+from heeler.actors.function_tool import tool
+from heeler.actors.tool import BaseTool, Pool
 from heeler.config.document import Document, read_text
 from heeler.config.errors import Key, Mistake, at, dotted
 from heeler.config.imports import find

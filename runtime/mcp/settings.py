@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import get_args
 from urllib.parse import urlsplit
 
-from heeler.actors.secrets import names_a_secret, passwords_in, sent_with
+from heeler.actors.secrets import names_a_secret, sent_with
 from heeler.actors.tool import CallOptions, Effect
+from heeler.logins import passwords_in
 from heeler.supervisors.options import check_choice, check_names
 from heeler.supervisors.processes.commands import PathLike, check_argv, check_strings, check_usage
 

@@ -4,7 +4,8 @@ import re
 from collections.abc import Mapping
 from urllib.parse import urlsplit
 
-from heeler.actors.secrets import SHORTEST, Secrets, names_a_secret, passwords_in, sent_with
+from heeler.actors.secrets import SHORTEST, Secrets, names_a_secret, sent_with
+from heeler.logins import passwords_in
 from heeler.supervisors.options import check_seconds
 
 _RANDOM_RUN = re.compile(r"(?=[A-Za-z]*\d)[A-Za-z\d]{20}")

@@ -72,22 +72,24 @@ _SHORT_ROW = "(?,?,?,?,?,?" + ",NULL" * (len(ENTRY_COLUMNS) - 6) + ")"
 
 class SQLiteStore(SQLiteFile):
     async def append(self, entries: Sequence[Entry]) -> Collection[int]:
-        rows: list[str] = []
+        # The short rows come last, so that few statements have to be compiled for all mixes.
         values: list[Any] = []
+        short: list[Any] = []
         for place, entry in enumerate(entries):
-            values += (place, entry.task_id, entry.first_seq, entry.last_seq, entry.version)
-            values.append(entry.lines)
+            start = place, entry.task_id, entry.first_seq, entry.last_seq, entry.version
             if entry.plain:
-                rows.append(_SHORT_ROW)
+                short += (*start, entry.lines)
                 continue
             head = entry.heading
             key = None if head.key is None else _key_name(head.agent, head.user, head.key)
-            values += (entry.status, entry.ended_at, entry.needs, entry.claimant)
+            values += start
+            values += (entry.lines, entry.status, entry.ended_at, entry.needs, entry.claimant)
             values += (head.agent, head.user, head.prompt, head.submitted_at, key, head.is_call)
             values += (head.session and _key_name(head.agent, head.user, head.session), head.root)
             values.append(head.due_at)
-            rows.append(_ROW)
-        return await self._insert(f"INSERT INTO entries VALUES {','.join(rows)}", values)
+        whole = len(values) // len(ENTRY_COLUMNS)
+        rows = [_ROW] * whole + [_SHORT_ROW] * (len(entries) - whole)
+        return await self._insert(f"INSERT INTO entries VALUES {','.join(rows)}", values + short)
 
     async def read(self, task_id: str, after: int) -> list[bytes]:
         return await self._column(_READ, *(task_id, after) * 2)

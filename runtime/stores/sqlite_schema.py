@@ -91,20 +91,9 @@ UPGRADE_IN_MEMORY = "PRAGMA temp_store = MEMORY;" + _FORMAT_2.format(into="temp"
 """For reading an older file without changing it."""
 
 ENTRY_COLUMNS = (
-    *("place", "task_id", "first_seq", "last_seq", "version", "lines", "status", "ended_at"),
-    *(
-        "needs",
-        "claimant",
-        "agent",
-        "user",
-        "prompt",
-        "submitted_at",
-        "key",
-        "is_call",
-        "session",
-        "root",
-        "due_at",
-    ),
+    *("place", "task_id", "first_seq", "last_seq", "version", "lines"),
+    *("status", "ended_at", "needs", "claimant"),
+    *("agent", "user", "prompt", "submitted_at", "key", "is_call", "session", "root", "due_at"),
 )
 
 _IS_STALE = """

@@ -8,7 +8,8 @@ from functools import partial
 from typing import Any
 
 from heeler.actors.context import Context
-from heeler.actors.tool import Effect, tool
+from heeler.actors.function_tool import tool
+from heeler.actors.tool import Effect
 
 
 class context:
