@@ -46,7 +46,7 @@ class ToolCalls:
     def __init__(self, job: Job, model_pace: Pace) -> None:
         self._job = job
         self._model_pace = model_pace
-        self._open: dict[int, Call] = {}
+        self._open: list[Call] = []
         self.retrier = Retrier(job, model_pace)
         job.tries = self.retrier.dispatcher
 
@@ -85,20 +85,18 @@ class ToolCalls:
             self._end(call, verdict)
 
     def _unanswered(self) -> list[Call]:
-        job, conversation = self._job, self._job.state.conversation
-        calls: list[Call] = []
-        for number, asked in conversation.asked.items():
-            if number in conversation.results:
-                continue
-            if (call := self._open.get(number)) is None:
-                station = job.stations.get(asked.name)
-                call = self._open[number] = Call(job, asked, f"{job.id}-{number}", number, station)
-                if reused := job.state.submitted.reuses:
-                    call.key, call.outcome = reused, "unknown"
-                if job.resumed:
-                    call.resume(job)
-            calls.append(call)
-        return calls
+        if not self._open:
+            job, conversation = self._job, self._job.state.conversation
+            for number, asked in conversation.asked.items():
+                if number not in conversation.results:
+                    station = job.stations.get(asked.name)
+                    call = Call(job, asked, f"{job.id}-{number}", number, station)
+                    if reused := job.state.submitted.reuses:
+                        call.key, call.outcome = reused, "unknown"
+                    if job.resumed:
+                        call.resume(job)
+                    self._open.append(call)
+        return self._open.copy()
 
     def _vet(self, call: Call) -> Station | None:
         """The station of a call that is well made. Any other is refused."""
@@ -189,7 +187,7 @@ class ToolCalls:
                 digest = call.digest
                 shown = self._note_read(call, own, value, record.value, shown)
         job.log.record(CallEnded(record, shown, digest, None, milliseconds(verdict.seconds)))
-        del self._open[call.number]
+        self._open.remove(call)
         if own is not None and own.tool.guarded:
             job.follow_pause()  # it may have ended while it waited for a person
         if not reading:
