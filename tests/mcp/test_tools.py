@@ -54,7 +54,7 @@ def test_secrets_are_listed_and_not_shown():
     headers = {"Authorization": "Bearer abcdefgh", "X-Api-Key": "12345678", "Accept": "text/plain"}
     server = MCPServer(url="http://me:p%40ss@127.0.0.1:1/mcp?token=qwertyui", headers=headers)
     expected = {"Bearer abcdefgh", "abcdefgh", "12345678", "p%40ss", "p@ss", "qwertyui"}
-    assert set(server.secrets) == expected
+    assert set(server.secrets) == expected | {"bWU6cEBzcw=="}  # as basic authentication sends it
     assert repr(server) == "<MCPServer '127.0.0.1'>"
 
 
