@@ -152,7 +152,7 @@ def test_a_model_names_its_secrets_and_nothing_else(wire):
     url = "http://me:p%40ssword1@127.0.0.1/v1?key=in-the-query&api-version=2026-01-01"
     model = wire.CLIENT("m", base_url=url, api_key=KEY, headers=headers)
     secrets = {KEY, "gateway-pass", random, "p%40ssword1", "p@ssword1", "in-the-query"}
-    assert set(model.secrets) == secrets
+    assert set(model.secrets) == secrets | {"bWU6cEBzc3dvcmQx"}  # as basic authentication sends it
     assert not any(secret in repr(model) for secret in secrets)
 
 
