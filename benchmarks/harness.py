@@ -13,7 +13,7 @@ import psutil
 
 from benchmarks.usual import check
 
-_NO_TELEMETRY = {
+NO_TELEMETRY = {
     "DO_NOT_TRACK": "1",
     "LANGSMITH_TRACING": "false",
     "OPENAI_AGENTS_DISABLE_TRACING": "1",
@@ -56,7 +56,7 @@ def resident_kib():
 def run_probe(probe, loop="asyncio"):
     """Calls (module, function, *arguments) in a fresh process, and gives what it returns."""
     argv = [sys.executable, "-c", _RUN_ONE, json.dumps(probe), loop]
-    run = subprocess.run(argv, stdout=subprocess.PIPE, env={**os.environ, **_NO_TELEMETRY})
+    run = subprocess.run(argv, stdout=subprocess.PIPE, env={**os.environ, **NO_TELEMETRY})
     if run.returncode:
         raise RuntimeError(f"The probe {json.dumps(probe)} exited with {run.returncode}.")
     return json.loads(run.stdout.splitlines()[-1])

@@ -15,7 +15,7 @@ from benchmarks.faults.cases import FAULTS
 from benchmarks.faults.rules import NoFault
 from benchmarks.faults.sides import SIDES
 from benchmarks.faults.world import World
-from benchmarks.harness import _NO_TELEMETRY
+from benchmarks.harness import NO_TELEMETRY
 
 _ROOT = Path(__file__).parents[2]
 _AT_ONCE = 6
@@ -71,7 +71,7 @@ def observe(module, fault, form, isolation=None, pace=1):
 @contextmanager
 def _host(world, *arguments):
     argv = [sys.executable, "-m", "benchmarks.faults.host", json.dumps(arguments)]
-    env = {**os.environ, **_NO_TELEMETRY, "PYTHONPATH": str(_ROOT)}
+    env = {**os.environ, **NO_TELEMETRY, "PYTHONPATH": str(_ROOT)}
     # A file, because a child that survives would keep a pipe open.
     with open(world.folder / "output", "a") as output:
         streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
