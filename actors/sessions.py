@@ -9,18 +9,23 @@ from heeler.actors.store import read_log
 from heeler.actors.task_state import TaskState
 from heeler.actors.turns import Turn
 
+_LONG = 8
+"""Turns. Most sessions end sooner, and theirs are not worth the memory."""
+
 
 async def take_turn(job: Job) -> None:
     """A turn stores only its own messages, so that a session's logs grow linearly."""
     recent, turns, latest = job.facilities.recent_turns, [], None
-    for task_id in await _wait_for_earlier_turns(job):
+    for task_id in (earlier := await _wait_for_earlier_turns(job)):
         # The latest is always read, since what has become of its effects may have changed.
         if latest is None or (turn := recent.get(task_id)) is None:
             try:
                 state = TaskState.of(await read_log(job.facilities.store, task_id))
             except UnknownTask:
                 continue  # it has just been pruned
-            recent.keep(task_id, turn := Turn.of(state))
+            turn = Turn.of(state)
+            if len(earlier) >= _LONG:
+                recent.keep(task_id, turn)
             latest = latest or (state if state.began else None)
         turns.append(turn)
         if turn.sums_up:

@@ -1,4 +1,4 @@
-"""What the ended turns of sessions have said, so that a new turn need not read all their logs."""
+"""What the ended turns of long sessions have said, so that the next need not read their logs."""
 
 from collections import OrderedDict
 from typing import Self

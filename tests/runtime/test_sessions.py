@@ -41,7 +41,9 @@ async def test_a_session_goes_on_in_another_runtime_and_its_logs_grow_linearly(s
     assert max(sizes) < 1.1 * min(sizes)
 
 
-@pytest.mark.parametrize(("kept", "expected"), [(turns.MAX_KEPT, 29), (0, 30 * 29 / 2)])
+@pytest.mark.parametrize(
+    ("kept", "expected"), [(turns.MAX_KEPT, sum(range(9)) + 21), (0, sum(range(30)))]
+)
 async def test_a_turn_reads_only_the_logs_that_are_not_at_hand(monkeypatch, kept, expected):
     reads = []
     monkeypatch.setattr(turns, "MAX_KEPT", kept)

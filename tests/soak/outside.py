@@ -1,5 +1,7 @@
 """What the daemon reaches over loopback: a model, and pages that answer, fail or hang."""
 
+from contextlib import suppress
+
 from aiohttp import web
 
 from tests.soak import scripts
@@ -9,7 +11,8 @@ from tests.support.waiting import forever
 
 async def answer(request):
     if request.path == wire_chat.PATH:
-        return await _play(request)
+        with suppress(ConnectionResetError):  # the daemon hangs up on a cancel
+            return await _play(request)
     if request.path == "/hangs":
         await forever()
     return web.Response(text="a page", status=503 if request.path == "/fails" else 200)
