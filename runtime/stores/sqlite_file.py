@@ -11,6 +11,7 @@ from typing import Any, Self
 import aiosqlite
 
 from heeler.actors.errors import JournalError
+from heeler.stores.right_of_way import RightOfWay
 from heeler.stores.sqlite_schema import APPLICATION_ID, FORMAT, PREPARE, UPGRADE, UPGRADE_IN_MEMORY
 
 _BUSY_SECONDS = 30.0
@@ -28,13 +29,14 @@ class SQLiteFile:
         self._path = path
         self._connections: list[aiosqlite.Connection] = []
         self._reconnecting = asyncio.Lock()
+        self._right_of_way = RightOfWay()
         self._refused: list[int] = []
         self._closed = self._inserting = False
 
     @classmethod
     async def open(cls, where: str, *, create: bool) -> Self:
         store = cls(Path(where).expanduser().absolute())  # noqa: ASYNC240
-        with store._explained():
+        with store._trip():
             await store._open(create)
         return store
 
@@ -124,7 +126,7 @@ class SQLiteFile:
 
     async def _insert(self, entries: str, values: Sequence[object]) -> list[int]:
         """Returns the places of the entries that were refused. There is one caller at a time."""
-        with self._explained():
+        with self._trip():
             if self._reconnecting.locked() or not self._connections:
                 await self._reconnect()
             if self._inserting:  # one that was cancelled may be running still, and noting refusals
@@ -136,13 +138,13 @@ class SQLiteFile:
 
     async def _write(self, statement: str, values: Sequence[object] | Mapping[str, object]) -> int:
         """Returns how many rows were changed."""
-        with self._explained():
+        with self._trip():
             if self._reconnecting.locked() or not self._connections:
                 await self._reconnect()
             return (await self._writer.execute(statement, values)).rowcount
 
     async def _select(self, query: str, *values: object) -> list[Any]:
-        with self._explained():
+        with self._trip():
             if self._closed:
                 # A listener may still be catching up when its runtime closes.
                 async with self._connection() as reader:
@@ -152,9 +154,11 @@ class SQLiteFile:
             return list(await self._reader.execute_fetchall(query, values))
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _trip(self) -> Iterator[None]:
+        """To the database's thread."""
         try:
-            yield
+            with self._right_of_way:
+                yield
         except (sqlite3.Error, OSError, ValueError) as error:
             raise JournalError(f"The journal at {self._path} failed: {error}") from error
 

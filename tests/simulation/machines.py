@@ -61,6 +61,7 @@ class _Connection:
     def __init__(self, host):
         self._host, self._free_at = host, -inf
         self._database = sqlite3.connect(host.disk.uri, uri=True, isolation_level=None)
+        host.disk.connections.append(self._database)
 
     def __await__(self):
         return self.__aenter__().__await__()
@@ -113,6 +114,7 @@ class Disk:
     def __init__(self, dice, clock, name):
         self.uri = f"file:{name}?mode=memory&cache=shared"
         self.database = sqlite3.connect(self.uri, uri=True)
+        self.connections = [self.database]
         self.failing_until = self.slow_until = -inf
         self._dice, self._clock = dice, clock
 

@@ -215,7 +215,8 @@ class Run:
         self.clock.run(self.loop.create_task(wind_down()))
         for loop in self.clock.loops:
             loop.close()
-        self.disk.database.close()
+        for connection in self.disk.connections:  # a run that fails leaves some open
+            connection.close()
         world.effects, world.runs, world.lock_tokens = kept
         self.errors, self.model.requests = errors, requests
 
