@@ -125,6 +125,7 @@ class Premises:
         if request.stop:
             process.stop(self._job.budget.grace)
             await process.wait()
+        await asyncio.sleep(0)  # or a tool that polls the logs would keep them from being read
         return _state(process)
 
     def warn_services(self) -> None:

@@ -50,15 +50,15 @@ def _headline(rows):
     for place, row in enumerate(rows):
         ratio = row["advantage"] or 1
         axes.barh(place, ratio - 1, 0.5, left=1, color=_MISSED if row["missed"] else _OURS)
-        ratios = [it for it in (row["advantage"], row["floor"], row["goal"]) if it]
         words = advantage(row) + (", floor missed" if row["missed"] else "")
         if row["advantage"] is None:
             figures = (number(it) for it in (row["heeler"], min(row["others"].values())))
-            words += ": {} against {} {}".format(*figures, row["unit"])
+            words += ":\n{} against {} {}".format(*figures, row["unit"])
         axes.annotate(
             words,
-            (max(ratios), place),
+            (1, place),  # in a column of its own, so that it is not read as the goal's
             (10, 0),
+            xycoords=("axes fraction", "data"),
             textcoords="offset points",
             va="center",
             weight=700,
@@ -72,7 +72,7 @@ def _headline(rows):
     ratios = [row[it] for row in rows for it in ("advantage", "floor", "goal") if row[it]]
     axes.set_xticks(ticks := [0.5, 1, 2, 5, 10, 20, 50, 100, 200], [f"{it}x" for it in ticks])
     axes.xaxis.set_minor_locator(NullLocator())
-    axes.set(xlim=(min(1, *ratios), max(20, *ratios) * 5), ylim=(len(rows) - 0.5, -0.5))
+    axes.set(xlim=(min(1, *ratios), max(20, *ratios) * 1.3), ylim=(len(rows) - 0.5, -0.5))
     axes.set_yticks(range(len(rows)), [row["headline"] for row in rows])
     axes.set_title("Times better than the best peer")
     figure.legend(loc="outside upper right", ncols=2, markerscale=0.7)

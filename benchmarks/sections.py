@@ -35,17 +35,20 @@ def tasks():
 
 def memory():
     """DBOS has to store. The other peers store nothing, which takes the least memory, and of them
-    none can run a task without a caller."""
-    storeless = "Pydantic AI", "OpenAI Agents", "LangGraph"  # the slowest first
+    none can run a task without a caller. Two that take far more, and are slow, get fewer tasks."""
+
+    def waiting(side, durable, manner):
+        count = 1_000 if side in ("Pydantic AI", "OpenAI Agents") else 10_000
+        return probe("waiting", "memory", side, durable, manner, count, once=True)
+
+    storeless = "Pydantic AI", "OpenAI Agents", "LangGraph"
     for case, durable, manner, names in (
         ("in memory", False, "awaited", storeless),
         ("durable", True, "awaited", ("DBOS", *storeless)),
         ("durable, with no caller", True, "submitted", ("DBOS",)),
     ):
-        heeler = probe("waiting", "memory", "Heeler", durable, manner, once=True)
-        others = {
-            it: probe("waiting", "memory", it, it == "DBOS", manner, once=True) for it in names
-        }
+        heeler = waiting("Heeler", durable, manner)
+        others = {it: waiting(it, it == "DBOS", manner) for it in names}
         title = f"Memory of each of 10,000 waiting tasks, {case}"
         options = {"headline": f"Memory of a waiting task: {case}", "side_by_side": True}
         yield Comparison(title, "KiB", heeler, others, floor=2, goal=4, **options, **_LESS)

@@ -189,6 +189,7 @@ import socket, sys, time
 time.sleep(0.1)
 server = socket.create_server(("127.0.0.1", int(sys.argv[1])))
 print("x" * 200_000, "listening", "x" * 200_000, file=sys.stderr, flush=True)
+time.sleep(0.2)  # so that its logs have to be polled
 print("up", flush=True)
 time.sleep({faulty.LINGER})
 """
