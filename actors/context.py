@@ -6,7 +6,7 @@ import logging
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import msgspec
 
@@ -29,9 +29,6 @@ from heeler.supervisors.processes.commands import PathLike, describe_program
 from heeler.supervisors.processes.readiness import Ready, check_ready
 from heeler.supervisors.scope import Scope, ScopeClosed
 from heeler.supervisors.timing import Clock
-
-if TYPE_CHECKING:
-    pass
 
 logger = logging.getLogger("heeler")
 

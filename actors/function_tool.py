@@ -5,7 +5,6 @@ import inspect
 import sys
 from collections.abc import Callable
 from typing import (
-    TYPE_CHECKING,
     Any,
     Generic,
     ParamSpec,
@@ -17,15 +16,11 @@ from typing import (
 from heeler.actors.host_state import reliance_on_host
 from heeler.actors.model import ToolSpec
 from heeler.actors.signature import Signature, read_docstring
+from heeler.actors.tool import BaseTool, CallOptions, Effect, Isolation, Pool
 from heeler.supervisors.options import (
     check_choice,
 )
 from heeler.supervisors.origins import package_of
-
-if TYPE_CHECKING:
-    pass
-
-from heeler.actors.tool import BaseTool, CallOptions, Effect, Isolation, Pool
 
 P = ParamSpec("P")
 R = TypeVar("R")

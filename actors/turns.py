@@ -17,7 +17,7 @@ class Turn(msgspec.Struct, frozen=True, gc=False):
     """None of this changes once the task has ended."""
 
     messages: tuple[Message, ...]
-    """None, if it was cancelled while it waited."""
+    """Empty if it was cancelled while it waited."""
     sums_up: bool
     """It begins with a summary, which stands for all turns before it."""
 

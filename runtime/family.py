@@ -121,9 +121,8 @@ class _Child:
         elif job.decided:
             wake(self.ended)
         else:
-            parent.log.record(
-                ChildEnded(job.id, "cancelled", job.state.usage)
-            )  # it will use no more
+            used = job.state.usage  # it will use no more
+            parent.log.record(ChildEnded(job.id, "cancelled", used))
             job.quiet = self.ended
             job.interrupt(msgspec.structs.replace(_PARENT_STOPPED, undo=undo))
 

@@ -16,8 +16,6 @@ Clock = Callable[[], float]
 _VIRTUAL_EPOCH = float(int(time.time()) + 86_400)
 
 _CLOSED = -inf
-_TURNS_BEFORE_A_TIMER = 1
-"""Most work that has been cancelled is over by then, and a timer costs several turns."""
 
 JITTER = 1.3
 
@@ -71,13 +69,11 @@ def post(loop: asyncio.AbstractEventLoop, callback: Callable[..., object], *args
 
 async def wait_until(when: float, futures: Collection[asyncio.Future[Any]]) -> None:
     """Wait for all the futures, but not past `when`. None of them is ever cancelled."""
-    for turns_left in range(_TURNS_BEFORE_A_TIMER, -1, -1):
-        if not (futures := [future for future in futures if not future.done()]):
-            return
-        if turns_left:
-            await asyncio.sleep(0)
-    left = when - clock_of(asyncio.get_running_loop())()
-    await asyncio.wait(futures, timeout=None if left == inf else max(left, 0))
+    if pending := [future for future in futures if not future.done()]:
+        await asyncio.sleep(0)  # most cancelled work is over by then, and a timer costs more turns
+    if pending := [future for future in pending if not future.done()]:
+        left = when - clock_of(asyncio.get_running_loop())()
+        await asyncio.wait(pending, timeout=None if left == inf else max(left, 0))
 
 
 async def heeding_cancel(work: Awaitable[T], limit: float) -> T:
