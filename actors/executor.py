@@ -59,5 +59,5 @@ class Executor(Actor):
         await self._stop_all(Failure("crashed", "executor", message, fault=True))
 
     async def _stop_all(self, why: Failure) -> None:
-        if sweepers := [running.interrupt(why) for running in self._running.values()]:
+        if sweepers := [running.sweep(why) for running in self._running.values()]:
             await asyncio.wait(sweepers)

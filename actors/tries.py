@@ -90,6 +90,7 @@ class Try:
         "_site",
         "_slot",
         "_sweeper",
+        "_told_at",
         "_value",
         "claims",
         "clock",
@@ -127,6 +128,8 @@ class Try:
         self._value: Value | None = None
         self._doubtful = False
         self._failure: Failure | None = None
+        self._told_at: float | None = None
+        """When it was told to stop."""
         self._sweeper: asyncio.Task[None] | None = None
         self._alarm = Alarm(site.timers, self._ring)
         self.scope = Scope(self.loop, self._child_failed, self.tool.package)
@@ -151,14 +154,15 @@ class Try:
         else:
             failure = answer
         if self._sweeper is None and self.scope.empty:
-            self._failure = failure
+            if self._told_at is None:
+                self._failure = failure
             self._finish(())
         elif not self.scope.closed:
-            self.interrupt(failure)
+            self.sweep(failure)
 
     @property
     def stopping(self) -> bool:
-        return self._sweeper is not None or self.scope.closed
+        return self._told_at is not None or self.scope.closed
 
     def wait(self) -> None:
         """Called before waiting for a slot or a worker, which is not charged to the tool."""
@@ -171,7 +175,7 @@ class Try:
             self.interrupt(self.timeout())
         elif self.invoke.still_ours is not None and not self.invoke.still_ours():
             self.interrupt(_LEASE_LAPSED)
-        if self._sweeper is not None:
+        if self._told_at is not None:
             return False
         if now + self.tool.timeout < self.due:
             self.due, self._layer = now + self.tool.timeout, "tool"
@@ -203,14 +207,31 @@ class Try:
         if self.clock() > self.due:
             self.interrupt(self.timeout())
 
-    def interrupt(self, why: Failure | None) -> asyncio.Task[None]:
+    def interrupt(self, why: Failure) -> None:
         """Stop whatever is running, then give the verdict. The first reason stands."""
+        if self._told_at is not None:
+            return
+        if self.started and self.scope.empty and not self.scope.idle:
+            # A coroutine that heeds its cancel reaches `complete`, and leaves nothing to sweep.
+            now = self._tell_to_stop(why)
+            self.scope.cancel_lead()
+            self._alarm.set(min(now + self.invoke.grace, self.invoke.stop_by(now)))
+        else:
+            self.sweep(why)
+
+    def sweep(self, why: Failure | None) -> asyncio.Task[None]:
+        """As `interrupt`, in a task that ends with the verdict."""
         if self._sweeper is None:
-            self._failure = why
+            self._sweeper = self._site.owner.spawn(self._sweep(since=self._told_at))
+            self._tell_to_stop(why)
+        return self._sweeper
+
+    def _tell_to_stop(self, why: Failure | None) -> float:
+        if self._told_at is None:
+            self._told_at, self._failure = self.clock(), why
             if self._context is not None:
                 self._context._fence()
-            self._sweeper = self._site.owner.spawn(self._sweep())
-        return self._sweeper
+        return self._told_at
 
     async def _run(self) -> None:
         self.scope.enter()
@@ -242,16 +263,24 @@ class Try:
 
     def _ring(self) -> None:
         # One turn of the loop lets in a result that arrived while the loop was held up.
-        self.loop.call_soon(lambda: self.scope.closed or self.interrupt(self.timeout()))
+        self.loop.call_soon(self._overdue)
+
+    def _overdue(self) -> None:
+        if self.scope.closed:
+            return
+        if self._told_at is None:
+            self.interrupt(self.timeout())
+        else:
+            self.sweep(self._failure)
 
     def _child_failed(self, error: BaseException) -> None:
         self._doubtful = True
         self.interrupt(failure_from(ChildFailed(error), self.tool.faults))
 
-    async def _sweep(self) -> None:
-        by = self.invoke.stop_by(self.clock())
+    async def _sweep(self, since: float | None) -> None:
+        by = self.invoke.stop_by(self.clock() if since is None else since)
         try:
-            leftovers = await self.scope.close(self.invoke.grace, by=by)
+            leftovers = await self.scope.close(self.invoke.grace, by=by, since=since)
         except asyncio.CancelledError:  # the whole loop is being shut down
             leftovers = await self.scope.close(0, by=by)
         self._finish(tuple(leftovers))

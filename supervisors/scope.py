@@ -205,18 +205,22 @@ class Scope:
             self.cleaning_up = True
             self.lead.cancel()
 
-    async def close(self, grace: float, *, by: float | None = None) -> list[Leftover]:
+    async def close(
+        self, grace: float, *, by: float | None = None, since: float | None = None
+    ) -> list[Leftover]:
         """Stop everything, and return what would not stop. Never waits past `by`.
 
+        The grace runs from `since`, if the lead was cancelled already.
         The lead task is cancelled first and alone, because it may need its children to clean up:
         cancelling all at once loses pooled connections.
         """
         clock = clock_of(self._loop)
-        began = clock()
+        now = clock()
+        began = now if since is None else since
         by = began + grace + CONFIRM if by is None else by
         told = set(self._members.values()) if self._members else set()
         for member in told:
-            member.stop(grace)
+            member.stop(max(grace - (now - began), 0))
         lead = [self.lead] if self.lead and self.lead is not asyncio.current_task() else []
         if lead:
             self.cancel_lead()

@@ -124,7 +124,10 @@ class Timers:
             if alarm._armed_for == when:
                 if when > now:
                     return self._fire_at(when)
-                self.loop.call_soon(alarm._check, when)
+                if alarm.when == inf:  # cleared, as most are
+                    alarm._armed_for = inf
+                else:
+                    self.loop.call_soon(alarm._check, when)
             heappop(self._heap)
 
     def _sort(self) -> None:
