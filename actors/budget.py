@@ -44,7 +44,6 @@ NO_CALL = Pace()
 
 class Budget:
     __slots__ = (
-        "_give_up_at",
         "_reserve",
         "_step",
         "cutoff",
@@ -63,12 +62,16 @@ class Budget:
         self.cutoff = self.deadline - reserve
         """When work must stop."""
         self.grace = min(GRACE, reserve / 2)
-        self._give_up_at = self.deadline - reserve / 4  # which leaves time for the final write
         self._reserve = reserve
         self._step = limits.step
         self.horizon = self.cutoff
         """When the calls of this step must stop, whatever their own limits."""
         self.horizon_layer = "task"
+
+    @property
+    def _give_up_at(self) -> float:
+        """Which leaves time for the final write."""
+        return self.deadline - self._reserve / 4
 
     def begin_step(self, now: float) -> None:
         if self._step is None:
@@ -109,14 +112,13 @@ class Budget:
         self.task_deadline += seconds
         self.cutoff += seconds
         self.horizon += seconds
-        self._give_up_at += seconds
 
     def lift(self, now: float) -> float:
         """Free checks and undos of the deadline, and return when the final state is due."""
         # A task that is late already may as well take its reserve to end tidily.
         due = self._give_up_at if now < self.deadline else now + self._reserve
         self.cutoff = self.horizon = now + _SETTLING
-        self.deadline = self._give_up_at = self.cutoff + self._reserve + CONFIRM
+        self.deadline = self.cutoff + self._reserve + CONFIRM
         self.horizon_layer = "task"
         return due
 

@@ -3,7 +3,7 @@
 import msgspec
 
 from heeler.actors import wording
-from heeler.actors.compaction import tokens_of_next_request
+from heeler.actors.compaction import compact_if_near, tokens_of_next_request
 from heeler.actors.events import ModelReplied
 from heeler.actors.job import Job
 from heeler.actors.output import Output
@@ -14,7 +14,29 @@ from heeler.actors.unsettled import to_undo
 _REPAIRS = 2
 
 
-def must_conclude(job: Job) -> bool:
+class Question(msgspec.Struct, frozen=True, gc=False):
+    """What sets one step's request apart, besides the conversation."""
+
+    last: bool
+    note: str | None
+    """To be added to the conversation first."""
+    repair: bool
+
+
+_GO_ON = Question(False, None, False)
+
+
+def next_question(job: Job, repair: str | None, *, has_tools: bool) -> Question:
+    """Within the model's context, and for a conclusion if steps, tokens or time run out."""
+    if job.limits.context is not None:
+        compact_if_near(job, job.limits.context)
+    last = _must_conclude(job)
+    if repair is not None:
+        return Question(last, repair, True)
+    return Question(True, _last_step_note(job) if has_tools else None, False) if last else _GO_ON
+
+
+def _must_conclude(job: Job) -> bool:
     """Whether the next step is the last. Raises `Halt` if there are no tokens even for that."""
     state, limits = job.state, job.limits
     if limits.tokens is not None:
@@ -27,14 +49,15 @@ def must_conclude(job: Job) -> bool:
     return state.conversation.step + 1 >= limits.max_steps or state.short_of_time
 
 
-def last_step_note(job: Job) -> str:
+def _last_step_note(job: Job) -> str:
     undoes = job.state.short_of_time and "deadline_exhausted" in job.state.submitted.undo_on
     return wording.conclusion([intent for intent, _ in to_undo(job)] if undoes else [])
 
 
-def judge(job: Job, reply: ModelReplied, output: Output | None) -> Ending | str:
+def judge(job: Job, output: Output | None) -> Ending | str:
     """How the task ends, or else what to tell the model about an answer of the wrong shape."""
-    ending = _ending_for(job, reply)
+    assert job.state.conversation.reply is not None
+    ending = _ending_for(job, job.state.conversation.reply)
     if output is None or ending.status != "completed":
         return ending
     json = output.json_in(ending.output or "")

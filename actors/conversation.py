@@ -1,6 +1,8 @@
 """What the model has been told and has said. It only grows, or is cut back to a prefix. Pure."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import Any
 
 import msgspec
 
@@ -14,6 +16,9 @@ from heeler.actors.events import (
 from heeler.actors.model import Message, ToolCall
 from heeler.actors.records import CallRecord
 
+NOTHING: Mapping[Any, Any] = MappingProxyType({})
+"""For a mapping that is replaced and never changed, so that tasks can share an empty one."""
+
 
 class Snapshot(msgspec.Struct, frozen=True, gc=False):
     """The conversation as it stood before a model call."""
@@ -23,7 +28,7 @@ class Snapshot(msgspec.Struct, frozen=True, gc=False):
     messages: int
     calls: int
     """The number of the last call whose result it holds."""
-    values: dict[str, str]
+    values: Mapping[str, str]
     """`ctx.state`."""
 
 
@@ -38,9 +43,9 @@ class Failures(msgspec.Struct, frozen=True, gc=False):
 
 class Conversation:
     __slots__ = (
-        "_first",
         "_last",
         "_new_reads",
+        "_opening",
         "_reads",
         "archive",
         "asked",
@@ -63,26 +68,32 @@ class Conversation:
         """How many the model has asked for, in all attempts."""
         self.reply: ModelReplied | None = None
         """The model's latest, until it is asked again."""
-        self.asked: dict[int, ToolCall] = {}
+        self.asked: Mapping[int, ToolCall] = NOTHING
         """The calls of that reply, by number."""
         self.results: dict[int, str] = {}
         self.first_number = 1
         if submitted.is_call:
-            self.asked[1], self.calls = ToolCall("", submitted.agent, submitted.prompt), 1
+            self.asked, self.calls = {1: ToolCall("", submitted.agent, submitted.prompt)}, 1
         self.concluding = False
-        self._reads: dict[tuple[str, str], CallRecord] = {}
-        """The latest result for each tool and digest of arguments, in the finished steps."""
-        self._new_reads: dict[tuple[str, str], CallRecord] = {}
-        self.failures: dict[str, Failures] = {}
+        self._reads: dict[str, CallRecord] = {}
+        """The latest result for each digest of arguments and tool, in the finished steps."""
+        self._new_reads: dict[str, CallRecord] = {}
+        self.failures: Mapping[str, Failures] = NOTHING
         self.note: str | None = None
         """What Heeler has added for the reply that is awaited."""
         self.compacted = False
         """The first message is a summary of `archive`."""
         self.archive: Sequence[Message] = ()
-        self._first = self._last = Snapshot(0, len(self.messages), 0, {})
+        self._opening = len(self.messages)
+        """How many messages came before the first step."""
+        self._last = self._first
+
+    @property
+    def _first(self) -> Snapshot:
+        return Snapshot(0, self._opening, 0, NOTHING)
 
     def latest_read(self, tool: str, digest: str) -> CallRecord | None:
-        return self._new_reads.get((tool, digest)) or self._reads.get((tool, digest))
+        return self._new_reads.get(digest + tool) or self._reads.get(digest + tool)
 
     def transcript(self) -> list[Message]:
         """The messages, and the results that the model has yet to be sent."""
@@ -91,16 +102,17 @@ class Conversation:
 
     def open_with(self, note: str) -> None:
         self.messages.insert(0, Message("user", note))
-        self._first = self._last = Snapshot(0, len(self.messages), 0, {})
+        self._opening = len(self.messages)
+        self._last = self._first
 
-    def start_from(self, summary: str, values: dict[str, str]) -> None:
+    def start_from(self, summary: str, values: Mapping[str, str]) -> None:
         if self.reply is not None:
             self._finish_step(values)
         self.archive = [*self.archive, *self.messages[self.compacted :]]
         self.messages, self.compacted, self.note = [Message("user", summary)], True, None
-        self._last, self.failures = Snapshot(self.step, 1, self.calls, values.copy()), {}
+        self._last, self.failures = Snapshot(self.step, 1, self.calls, values), NOTHING
 
-    def note_request(self, event: ModelStarted, values: dict[str, str]) -> None:
+    def note_request(self, event: ModelStarted, values: Mapping[str, str]) -> None:
         if self.reply is not None:
             self._finish_step(values)
         if event.note is not None:
@@ -108,35 +120,35 @@ class Conversation:
             self.note = event.note
         self.concluding = event.last
 
-    def _finish_step(self, values: dict[str, str]) -> None:
+    def _finish_step(self, values: Mapping[str, str]) -> None:
         messages = self.messages
         for number, asked in self.asked.items():
             messages.append(Message("tool", self.results[number], (), asked.id))
         self._reads |= self._new_reads
-        self.reply, self.asked, self.results, self._new_reads = None, {}, {}, {}
-        self._last = Snapshot(self.step, len(messages), self.calls, values.copy())
+        self.reply, self.asked, self.results, self._new_reads = None, NOTHING, {}, {}
+        self._last = Snapshot(self.step, len(messages), self.calls, values)
 
     def note_reply(self, event: ModelReplied) -> None:
         self.messages.append(event.message)
         self.reply, self.step, self.note = event, event.step, None
         self.first_number = self.calls + 1
-        for call in event.message.tool_calls:
-            self.calls += 1
-            self.asked[self.calls] = call
+        self.asked = dict(enumerate(event.message.tool_calls, self.first_number))
+        self.calls += len(self.asked)
 
     def note_result(self, event: CallEnded) -> None:
         record = event.record
         self.results[record.number] = event.shown
         if event.digest:
-            self._new_reads[record.tool, event.digest] = record
+            self._new_reads[event.digest + record.tool] = record
         elif (error := record.error) and record.status != "degraded":
             so_far = self.failures.get(record.tool) or Failures(0, 0, 0.0, "")
-            self.failures[record.tool] = Failures(
+            in_all = Failures(
                 so_far.calls + 1,
                 so_far.tries + error.attempt,
                 so_far.elapsed_ms + error.elapsed_ms,
                 error.message,
             )
+            self.failures = {**self.failures, record.tool: in_all}
 
     def cut_back(self, event: AttemptStarted) -> Snapshot:
         kept = self._last = self._first if event.to_start else self._last
@@ -145,8 +157,8 @@ class Conversation:
         del self.messages[kept.messages :]
         if event.note is not None:
             self.messages.append(Message("user", event.note))
-        self.step, self.reply, self.results, self.failures = kept.step, None, {}, {}
-        self.concluding, self.note, self.asked, self._new_reads = False, None, {}, {}
+        self.step, self.reply, self.results, self.failures = kept.step, None, {}, NOTHING
+        self.concluding, self.note, self.asked, self._new_reads = False, None, NOTHING, {}
         if event.to_start:
             self._reads = {}
         return kept

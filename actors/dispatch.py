@@ -128,6 +128,7 @@ class Dispatcher:
     def _note(self, call: Call, station: Station, verdict: Verdict) -> Verdict:
         job, tool, failure = self._job, station.tool, verdict.failure
         del self.busy[call]
+        self.busy = self.busy or {}  # an emptied dict keeps its table
         if job.facilities.secrets is not None:
             verdict = verdict.without(job.facilities.secrets)
         call.verdict, call.outcome = verdict, outcome_of(tool, verdict, call.outcome)

@@ -10,9 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 import msgspec
 
 from heeler.actors.budget import Budget
-from heeler.actors.events import (
-    CallStarted,
-)
+from heeler.actors.events import CallStarted
 from heeler.actors.facilities import Facilities, Tell
 from heeler.actors.limits import Limits
 from heeler.actors.model import Message
@@ -87,6 +85,8 @@ class Job(msgspec.Struct, eq=False):
     _has_own_deps: bool = False
     _resting: frozenset[asyncio.Future[None]] = frozenset()
     _waiters: list[asyncio.Future[Result | None]] = []
+    _tidy_at: int = 8
+    """So many waiters may gather before those that have left are dropped."""
 
     @classmethod
     def of(
@@ -101,7 +101,7 @@ class Job(msgspec.Struct, eq=False):
         budget = Budget(limits, clock() - age)
         at_hand = log.loop, clock, now, facilities.deps
         job = cls(log.task_id, log, state, limits, budget, stations, facilities, *at_hand)
-        log.on_superseded = job._lose
+        log.job = job
         if age and age > limits.deadline + state.paused and not state.awaiting:
             job.late_because = "no runtime was running it"
         if log.stored and not state.queued:
@@ -226,16 +226,17 @@ class Job(msgspec.Struct, eq=False):
         if self.log.stored <= after and self.result is None and not self.released:
             await self.log.listen()
 
-    async def wait(self) -> Result | None:
-        """The result, or None if the task has left this runtime without one."""
-        if self.result is not None or self.released:
-            return self.result
+    def wait(self) -> asyncio.Future[Result | None]:
+        """For the result, or None if the task has left this runtime without one."""
         waiter: asyncio.Future[Result | None] = self.loop.create_future()
+        if self.result is not None or self.released:
+            waiter.set_result(self.result)
+            return waiter
+        if len(self._waiters) >= self._tidy_at:
+            self._waiters = [other for other in self._waiters if not other.cancelled()]
+            self._tidy_at = 2 * len(self._waiters) + 8
         self._waiters.append(waiter)
-        try:
-            return await waiter
-        finally:
-            self._waiters.remove(waiter)
+        return waiter
 
     def wake_waiters(self) -> None:
         self.log.wake_listeners()
@@ -250,6 +251,3 @@ class Job(msgspec.Struct, eq=False):
         self.log.close()
         self.facilities.on_release(self)
         self.wake_waiters()
-
-    def _lose(self) -> None:
-        self.interrupt(LEASE_LOST)

@@ -1,4 +1,4 @@
-"""A planner's calls to its model: each within its window, and retried while that can help."""
+"""A planner's calls to its model: each within its window and context, and retried if that helps."""
 
 import asyncio
 import logging
@@ -10,6 +10,8 @@ import msgspec
 
 from heeler.actors.breaker import Circuit
 from heeler.actors.budget import LONGEST_PAUSE, NO_CALL, Pace, milliseconds
+from heeler.actors.compaction import compact_after_overflow
+from heeler.actors.conclusion import Question, next_question
 from heeler.actors.errors import ModelError
 from heeler.actors.events import ModelFailed, ModelReplied, ModelStarted
 from heeler.actors.job import Job
@@ -22,8 +24,6 @@ from heeler.actors.text import clean, clip
 from heeler.supervisors.timing import Alarm
 
 logger = logging.getLogger("heeler")
-
-OVERFLOW = "context_overflow"
 
 
 class Line(msgspec.Struct, frozen=True):
@@ -67,25 +67,31 @@ class ModelCalls:
     def busy(self) -> bool:
         return self._began is not None
 
-    async def ask(self, last: bool, note: str | None, repair: bool) -> ModelReplied:
-        """`note` is added to the conversation first. Raises `Halt` if there can be no reply."""
+    async def ask(self, repair: str | None = None) -> None:
+        """Add a reply to the conversation, or raise `Halt`. `repair` finds fault with the last."""
         job, attempt = self._job, 0
         self._caller = self._caller or asyncio.current_task()
+        question = next_question(job, repair, has_tools=bool(self.specs))
         while True:
             attempt += 1
             try:
                 if job.state.strikes and job.suspects(MODEL):
                     async with job.facilities.trial:
-                        reply = await self._try_once(attempt, last, note, repair)
+                        error = await self._try_once(attempt, question)
                 else:
-                    reply = await self._try_once(attempt, last, note, repair)
-                if isinstance(reply, ModelReplied):
-                    return reply
-                await asyncio.sleep(self._failed(reply, attempt))
+                    error = await self._try_once(attempt, question)
+                if error is None:
+                    return
+                await asyncio.sleep(self._failed(error, attempt))
             except Halt as halt:
-                if not self._rest or halt.ending.layer != "model" or halt.ending.reason == OVERFLOW:
+                overflow = halt.ending.reason == "context_overflow"
+                if overflow and compact_after_overflow(job):
+                    question = next_question(job, repair, has_tools=bool(self.specs))
+                elif self._rest and halt.ending.layer == "model" and not overflow:
+                    self._line, self._rest = self._rest[0], self._rest[1:]
+                else:
                     raise
-                self._line, self._rest, attempt = self._rest[0], self._rest[1:], 0
+                attempt = 0
 
     def halt(self, ending: Ending) -> None:
         """No call starts or counts from now on. The planner cancels the one under way."""
@@ -95,34 +101,21 @@ class ModelCalls:
             code = "task_timeout" if ending.layer == "task" else "cancelled"
             self._log_failure(code, ending.message, None)
 
-    async def _try_once(
-        self, attempt: int, last: bool, note: str | None, repair: bool
-    ) -> ModelReplied | ModelError:
-        job, line, conversation = self._job, self._line, self._job.state.conversation
+    async def _try_once(self, attempt: int, question: Question) -> ModelError | None:
+        job, line = self._job, self._line
         phase = line.circuit.phase if line.circuit.closed else await self._pass_breaker()
         fault = asked = None
         try:
             began = job.clock()
-            if job.stopping:
-                raise Halt(job.stopping)
-            if self._halted or not job.budget.fits(began, line.pace):
-                raise Halt(out_of_time(job.limits))
             due, layer = job.budget.window(began, job.limits.model, "model")
-            step, window = conversation.step + 1, milliseconds(due - began)
-            if note is not None and note == conversation.note:  # from an earlier try
-                note, repair = None, False
-            job.log.record(
-                ModelStarted(step, attempt, window, last, note, line.name, repair, line.provider)
-            )
+            self._log_start(attempt, question, began, due)
             if job.resumed:
                 await job.log.commit()  # so that the log shows it, if this host dies too
             self._began, self._expired = began, False
             self._alarm.set(due)
-            messages = whole_conversation(job) if job.earlier else tuple(conversation.messages)
-            request = Request(self._instructions, messages, self.specs, not last, self._hear_text)
             reply: Reply | ModelError
             try:
-                reply = await line.respond(request)
+                reply = await line.respond(self._request(question))
             except asyncio.CancelledError:
                 if self._caller is None or self._caller.cancelling() > self._expired:
                     raise  # not by the client, nor for the end of its window
@@ -140,10 +133,33 @@ class ModelCalls:
                 asked = reply.retry_after
                 return reply
             fault = False
-            return self._replied(step, reply, began)
+            self._log_reply(reply, began)
+            return None
         finally:
             if fault or not line.circuit.calm:
                 line.circuit.leave(phase, job.clock(), fault, asked)
+
+    def _log_start(self, attempt: int, question: Question, now: float, due: float) -> None:
+        """Raises `Halt` if the call may not start."""
+        job, line, conversation = self._job, self._line, self._job.state.conversation
+        if job.stopping:
+            raise Halt(job.stopping)
+        if self._halted or not job.budget.fits(now, line.pace):
+            raise Halt(out_of_time(job.limits))
+        last, note, repair = question.last, question.note, question.repair
+        if note is not None and note == conversation.note:  # from an earlier try
+            note, repair = None, False
+        step, window = conversation.step + 1, milliseconds(due - now)
+        job.log.record(
+            ModelStarted(step, attempt, window, last, note, line.name, repair, line.provider)
+        )
+
+    def _request(self, question: Question) -> Request:
+        job = self._job
+        messages = whole_conversation(job) if job.earlier else job.state.conversation.messages
+        return Request(
+            self._instructions, tuple(messages), self.specs, not question.last, self._hear_text
+        )
 
     async def _pass_breaker(self) -> int:
         """A task outwaits an open breaker if it can, unless it has seen the model fail itself."""
@@ -187,15 +203,15 @@ class ModelCalls:
             f"{layer}_timeout", f"The {layer}'s time ran out before the model replied."
         )
 
-    def _replied(self, step: int, reply: Reply, began: float) -> ModelReplied:
+    def _log_reply(self, reply: Reply, began: float) -> None:
         now, self._began = self._job.clock(), None
         self._line.pace.record(now, now - began)
         if self._text is not None:
             self._close_text(whole=True)
-        elapsed = milliseconds(now - began)
-        replied = ModelReplied(step, reply.message, reply.cut_short, reply.usage, elapsed)
-        self._job.log.record(replied)
-        return replied
+        step, elapsed = self._job.state.conversation.step + 1, milliseconds(now - began)
+        self._job.log.record(
+            ModelReplied(step, reply.message, reply.cut_short, reply.usage, elapsed)
+        )
 
     def _failed(self, error: ModelError, attempt: int) -> float:
         """Return the wait before the next try, or raise `Halt`."""

@@ -8,12 +8,11 @@ import msgspec
 from heeler.actors import wording
 from heeler.actors.attendant import Attendant
 from heeler.actors.brief import Brief
-from heeler.actors.compaction import compact_after_overflow, compact_if_near
-from heeler.actors.conclusion import judge, last_step_note, must_conclude
+from heeler.actors.conclusion import judge
 from heeler.actors.ending import end_task
-from heeler.actors.events import AttemptStarted, ModelReplied, ToolsOffered
+from heeler.actors.events import AttemptStarted, ToolsOffered
 from heeler.actors.job import Job
-from heeler.actors.model_calls import OVERFLOW, ModelCalls
+from heeler.actors.model_calls import ModelCalls
 from heeler.actors.permissions import allowed_of
 from heeler.actors.sessions import take_turn
 from heeler.actors.stops import (
@@ -41,41 +40,29 @@ class Planner(Attendant):
 
     async def _work(self) -> Ending:
         """Ask the model, run its calls, and ask again, until it answers."""
-        job, conversation, tools = self._job, self._job.state.conversation, self._tools
+        job, model, tools = self._job, self._model, self._tools
+        conversation = job.state.conversation
         await job.log.commit()  # nothing is done for a task that is not on record
         await self._get_ready()
         job.budget.begin_step(job.clock())
-        reply = conversation.reply or await self._ask()  # a resumed task may be within a step
+        if conversation.reply is None:  # a resumed task may be within a step
+            await model.ask()
         while True:
             repair = None
             if conversation.concluding:
                 tools.refuse(_LAST_STEP)
-            if conversation.concluding or not reply.message.tool_calls:
-                if isinstance(judged := judge(job, reply, self._brief.output), Ending):
+            if conversation.concluding or not conversation.asked:
+                if isinstance(judged := judge(job, self._brief.output), Ending):
                     return judged
                 repair = judged
-            elif reply.cut_short:
+            elif conversation.reply and conversation.reply.cut_short:
                 tools.refuse(_CUT_SHORT)
             else:
                 await tools.run(self.scope)
             if job.state.restart is not None:
                 return fresh_start(job.state.restart)
             job.budget.begin_step(job.clock())
-            reply = await self._ask(repair)
-
-    async def _ask(self, repair: str | None = None) -> ModelReplied:
-        """Within the model's context, and for a conclusion if steps, tokens or time run out."""
-        job = self._job
-        while True:
-            if job.limits.context is not None:
-                compact_if_near(job, job.limits.context)
-            last = must_conclude(job)
-            note = repair or (last_step_note(job) if last and self._model.specs else None)
-            try:
-                return await self._model.ask(last, note, repair is not None)
-            except Halt as halt:
-                if halt.ending.reason != OVERFLOW or not compact_after_overflow(job):
-                    raise
+            await model.ask(repair)
 
     async def _get_ready(self) -> None:
         job, state, brief = self._job, self._job.state, self._brief

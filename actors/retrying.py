@@ -35,7 +35,7 @@ class Retrier:
         """`after` is the call that has to fit behind any wait: the model's."""
         self._job = job
         self._after = after
-        self._companions: list[Call] = []
+        self._companions: tuple[Call, ...] = ()
         self.dispatcher = Dispatcher(job)
 
     async def pursue(self, call: Call, station: Station) -> Verdict:
@@ -124,13 +124,13 @@ class Retrier:
         """Log what was cut off, once the dispatcher's tries have been aborted."""
         if self.dispatcher.busy:
             self.dispatcher.collect(ending.failure)
-        while self._companions:
-            call = self._companions.pop()
+        cut_off, self._companions = self._companions, ()
+        for call in reversed(cut_off):
             self._end(call, call.verdict or Verdict(None, ending.failure, started=False))
 
     def forget(self) -> None:
         """Leave the companions that were cut off without a record, to be taken up again."""
-        self._companions.clear()
+        self._companions = ()
 
     def left_open(self, verdict: Verdict) -> bool:
         """Whether a call is to get no record, because the next owner goes on with it."""
@@ -222,9 +222,9 @@ class Retrier:
         call = Call(self._job, ToolCall("", station.tool.name, arguments), call_id, 0, station)
         call.key, call.serves = key or about.key, about.key
         call.resume(self._job)
-        self._companions.append(call)
+        self._companions += (call,)
         verdict = await self.pursue(call, station)
-        self._companions.remove(call)
+        self._companions = tuple(other for other in self._companions if other is not call)
         return self._end(call, verdict)
 
     def _end(self, call: Call, verdict: Verdict) -> CallRecord | None:

@@ -10,23 +10,24 @@ from msgspec.structs import force_setattr
 from heeler.actors.errors import JournalError, Superseded
 from heeler.actors.events import Event, TaskSubmitted
 from heeler.actors.observers import Audience
+from heeler.actors.stops import LEASE_LOST
 from heeler.actors.store import Entry, Heading, Needs
 from heeler.actors.task_state import NOTES, TaskState
 from heeler.supervisors.timing import wake
 
 if TYPE_CHECKING:
+    from heeler.actors.job import Job
     from heeler.actors.journal import Journal
 
 _BYTES_PER_ENTRY = 64 * 2**20
 
 
-def _heading_of(submitted: TaskSubmitted, at: float) -> Heading:
-    prompt = submitted.prompt[:200]
+def _heading_of(submitted: TaskSubmitted) -> Heading:
     return Heading(
         submitted.agent,
         submitted.user,
-        prompt,
-        at,
+        submitted.prompt[:200],
+        submitted.at,
         submitted.key,
         submitted.is_call,
         submitted.session,
@@ -42,16 +43,15 @@ class TaskLog:
         "_claimed_at",
         "_claiming",
         "_encode",
-        "_heading",
         "_journal",
         "_lingers",
         "_listeners",
         "_now",
         "_status",
         "audience",
+        "job",
         "loop",
         "needs",
-        "on_superseded",
         "refusal",
         "seq",
         "state",
@@ -73,12 +73,12 @@ class TaskLog:
         """Stored with the next event, so it is set before that is recorded."""
         self.refusal: JournalError | None = None
         """Why nothing more of this log will be stored."""
-        self.on_superseded: Callable[[], None] | None = None
+        self.job: Job | None = None
+        """Whose work has to stop if the task passes to another owner."""
         self._status: str | None = None
         self._claiming = True
         self._listeners: set[asyncio.Future[None]] | None = None
         self._journal = journal
-        self._heading = _heading_of(submitted, submitted.at or journal.now())
         observers = journal.observers
         self.audience = Audience(observers, task_id, submitted) if observers else None
         self.unstored: list[bytes] = []
@@ -162,7 +162,7 @@ class TaskLog:
 
     def close(self) -> None:
         """This owner adds no more."""
-        self.on_superseded = None
+        self.job = None
         if self.audience is not None:
             self.audience.close()
 
@@ -181,7 +181,7 @@ class TaskLog:
             last,
             self._claimed_at,
             lines,
-            self._heading,
+            _heading_of(self.state.submitted),
             status or "running",
             at,
             needs,
@@ -201,8 +201,8 @@ class TaskLog:
 
     def supersede(self) -> None:
         self.refusal = Superseded(f"Task {self.task_id} has passed to another owner.")
-        if self.on_superseded is not None:
-            self.on_superseded()
+        if self.job is not None:
+            self.job.interrupt(LEASE_LOST)
         self.fail(self.refusal)
 
     def fail(self, error: JournalError) -> None:

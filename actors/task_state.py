@@ -6,14 +6,13 @@ same steps, so what is not in the log cannot matter to what a task does next.
 
 from collections.abc import Callable, Iterable, Mapping
 from operator import attrgetter
-from types import MappingProxyType
 from typing import Any, Self
 
 import msgspec
 
 from heeler.actors import events
 from heeler.actors.caps import Caps
-from heeler.actors.conversation import Conversation
+from heeler.actors.conversation import NOTHING, Conversation
 from heeler.actors.errors import JournalError
 from heeler.actors.events import CallStarted, Event
 from heeler.actors.ledger import Ledger
@@ -24,7 +23,6 @@ MODEL = "the model"
 """Stands beside the names of tools, which have no spaces."""
 
 _NO_USAGE = Usage()
-_NONE: Mapping[Any, Any] = MappingProxyType({})
 _IN_LEDGER = ("keyed", "write")
 _number_of = attrgetter("number")
 
@@ -43,7 +41,7 @@ class TaskState(msgspec.Struct, eq=False):
     tools: tuple[str, ...]
     """The names of those that this attempt offers the model."""
     caps: Caps
-    values: dict[str, str] = {}
+    values: Mapping[str, str] = NOTHING
     """`ctx.state`, as JSON."""
     open_calls: dict[str, OpenCall] = {}
     records: list[CallRecord] = []
@@ -79,11 +77,11 @@ class TaskState(msgspec.Struct, eq=False):
     """In a row, over all attempts."""
 
     awaiting: events.ApprovalAsked | None = None
-    approvals: Mapping[str, tuple[events.ApprovalAsked, events.ApprovalDecided | None]] = _NONE
-    denials: Mapping[tuple[str, str], events.ApprovalDecided] = _NONE
+    approvals: Mapping[str, tuple[events.ApprovalAsked, events.ApprovalDecided | None]] = NOTHING
+    denials: Mapping[tuple[str, str], events.ApprovalDecided] = NOTHING
     """By tool and digest, so that a person is not asked the same thing twice."""
 
-    strikes: dict[str, int] = {}
+    strikes: Mapping[str, int] = NOTHING
     """By tool: how often in a row the host has died during its call."""
     left_elsewhere: tuple[Residue, ...] = ()
     """What would not stop under earlier owners."""
@@ -92,7 +90,7 @@ class TaskState(msgspec.Struct, eq=False):
 
     _waited: float = 0.0
     _children: frozenset[str] = frozenset()
-    _settled: dict[str, events.EffectSettled] = {}
+    _settled: dict[str, events.EffectSettled] | None = None
     _amended: list[Residue] | None = None
     _late: events.TaskLate | None = None
     _asking_model: bool = False
@@ -145,17 +143,11 @@ class TaskState(msgspec.Struct, eq=False):
             return None
         calls, stop = sorted(self.records, key=_number_of), ended.stop
         if self._settled:
-            calls = [self._as_settled(call) for call in calls]
+            calls = [_as_settled(call, self._settled.get(call.key)) for call in calls]
         if late := self._late:
             stop = msgspec.structs.replace(stop, late_ms=late.late_ms, late_cause=late.cause)
         residue = ended.residue if self._amended is None else self._amended
         return Result(task_id, ended.status, ended.output, stop, calls, residue, ended.usage)
-
-    def _as_settled(self, call: CallRecord) -> CallRecord:
-        if (settled := self._settled.get(call.key)) is None:
-            return call
-        value = call.value if settled.value is None else settled.value
-        return msgspec.structs.replace(call, outcome=settled.outcome, value=value)
 
     def _turn_began(self, event: events.TurnBegan) -> None:
         self.began = True
@@ -214,7 +206,10 @@ class TaskState(msgspec.Struct, eq=False):
         if self.streaming or self.compactions:
             self.streaming, self.compactions = False, 0
         if self.strikes:
-            self.strikes.pop(MODEL, None)
+            self._clear_strikes(MODEL)
+
+    def _clear_strikes(self, name: str) -> None:
+        self.strikes = {other: count for other, count in self.strikes.items() if other != name}
 
     def _model_failed(self, event: events.ModelFailed) -> None:
         self._asking_model = False
@@ -242,13 +237,14 @@ class TaskState(msgspec.Struct, eq=False):
     def _call_ended(self, event: events.CallEnded) -> None:
         record = event.record
         if call := self.open_calls.pop(record.call_id, None):
+            self.open_calls = self.open_calls or {}  # an emptied dict keeps its table
             if call.started.effect != "read":
                 self.changed_at = event.at
             if call.in_flight:  # no failure was noted, so this try went well
                 if self.caps:
                     self.caps.note_success(call.started)
                 if self.strikes:
-                    self.strikes.pop(call.started.tool, None)
+                    self._clear_strikes(call.started.tool)
         if self.ledger is not None:
             self.ledger.note_end(event)
         if self.awaiting is not None and self.awaiting.call_id == record.call_id:
@@ -261,21 +257,19 @@ class TaskState(msgspec.Struct, eq=False):
                 self.restart = error.message if error.code == "restart" else self.restart
 
     def _effect_settled(self, event: events.EffectSettled) -> None:
+        self._settled = self._settled or {}
         self._settled[event.key] = event
         if self.ledger is not None:
             self.ledger.note_settled(event)
 
     def _state_changed(self, event: events.StateChanged) -> None:
-        for name, text in event.values.items():
-            if text is None:
-                self.values.pop(name, None)
-            else:
-                self.values[name] = text
+        changed = {**self.values, **event.values}
+        self.values = {name: text for name, text in changed.items() if text is not None}
 
     def _attempt_started(self, event: events.AttemptStarted) -> None:
         kept = self.conversation.cut_back(event)
         self.attempt, self.attempt_at, self.tools = event.attempt, event.at, event.tools
-        self.values, self.restart, self.short_of_time = kept.values.copy(), None, False
+        self.values, self.restart, self.short_of_time = kept.values, None, False
         self.vetted, self.context_tokens, self.repairs = False, 0, 0
         if self.ledger is not None:
             self.ledger.cut_back(kept.calls)
@@ -291,7 +285,8 @@ class TaskState(msgspec.Struct, eq=False):
             at_work = {call.started.tool for call in self.open_calls.values() if call.in_flight}
             for name in at_work | ({MODEL} if self._asking_model else set()):
                 # A first death may have taken the start of a read with it, so it counts for all.
-                self.strikes[name] = self.strikes.get(name, min(self._deaths, 1)) + 1
+                earlier = self.strikes.get(name, min(self._deaths, 1))
+                self.strikes = {**self.strikes, name: earlier + 1}
             self._deaths += 1
         self._suspended = self._asking_model = False
         if self.ended is not None:
@@ -314,6 +309,13 @@ class TaskState(msgspec.Struct, eq=False):
 
     def _residue_changed(self, event: events.ResidueChanged) -> None:
         self._amended, self._settling = event.residue, False
+
+
+def _as_settled(call: CallRecord, settled: events.EffectSettled | None) -> CallRecord:
+    if settled is None:
+        return call
+    value = call.value if settled.value is None else settled.value
+    return msgspec.structs.replace(call, outcome=settled.outcome, value=value)
 
 
 NOTES: dict[type[Event], Callable[[TaskState, Any], None]] = {

@@ -24,6 +24,7 @@ class DynamicSupervisor(Supervision):
         check_count("max_children", max_children)
         self._max_children = max_children
         self._leaving: set[Slot] = set()
+        self._on_exit = self._exited  # bound once, and not for each child
 
     def __len__(self) -> int:
         return len(self._slots)
@@ -45,7 +46,7 @@ class DynamicSupervisor(Supervision):
         self._check_new(spec)
         if len(self._slots) >= self._max_children:
             raise Overloaded(f"This supervisor is at its limit of {self._max_children} children.")
-        slot = self._slots[spec.id] = Slot(spec, self._new_address(spec), self._exited)
+        slot = self._slots[spec.id] = Slot(spec, self._new_address(spec), self._on_exit)
         slot.start(self._clock())
         return slot.address
 

@@ -2,20 +2,21 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextvars import copy_context
 from math import inf
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from heeler.supervisors.actor import Actor
-from heeler.supervisors.address import Address
-from heeler.supervisors.child import Child
 from heeler.supervisors.errors import ActorDeadError, ActorKilled, DeadlineExceeded
 from heeler.supervisors.mailbox import Envelope
 from heeler.supervisors.origins import package_of
 from heeler.supervisors.scope import Leftover, Scope
 from heeler.supervisors.threads import build_actor
 from heeler.supervisors.timing import GRACE, Alarm, wake
+
+if TYPE_CHECKING:
+    from heeler.supervisors.slot import Slot
 
 logger = logging.getLogger("heeler")
 
@@ -33,8 +34,8 @@ class Incarnation:
         "_ending",
         "_limit",
         "_loop",
-        "_on_exit",
         "_reply",
+        "_slot",
         "_stop_by",
         "_sweeper",
         "_waiters",
@@ -48,17 +49,15 @@ class Incarnation:
         "spec",
     )
 
-    def __init__(
-        self, spec: Child, address: Address, on_exit: Callable[["Incarnation"], None]
-    ) -> None:
-        self.spec = spec
-        self.address = address
+    def __init__(self, slot: "Slot") -> None:
+        self.spec = spec = slot.spec
+        self.address = address = slot.address
         self.actor: Actor | None = None
         self.ready = False
         self.error: BaseException | None = None
         self.leftovers: Sequence[Leftover] = ()
         self.busy_since = inf
-        self._on_exit: Callable[[Incarnation], None] | None = on_exit
+        self._slot: Slot | None = slot
         self._loop = loop = address._mailbox.loop
         self._clock = address._mailbox.timers.clock
         self._ending = False
@@ -78,7 +77,7 @@ class Incarnation:
 
     @property
     def gone(self) -> bool:
-        return self._on_exit is None
+        return self._slot is None
 
     @property
     def ending(self) -> bool:
@@ -86,11 +85,11 @@ class Incarnation:
 
     async def wait_ready(self) -> None:
         """Return once `on_start` has finished, or the instance is gone."""
-        while not self.ready and self._on_exit is not None:
+        while not self.ready and not self.gone:
             await self._change()
 
     async def wait_gone(self) -> None:
-        while self._on_exit is not None:
+        while not self.gone:
             await self._change()
 
     def stop(self) -> None:
@@ -291,9 +290,9 @@ class Incarnation:
         mailbox.reader = None
         if mailbox.notices:
             mailbox.drop_notices()
-        on_exit, self._on_exit, self.actor = self._on_exit, None, None
-        if on_exit is not None:
-            on_exit(self)
+        slot, self._slot, self.actor = self._slot, None, None
+        if slot is not None:
+            slot.exited(self)
         self._changed()
 
     def _change(self) -> asyncio.Future[None]:

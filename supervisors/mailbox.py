@@ -61,7 +61,7 @@ class Mailbox:
         self.owner = owner
         self.timers = timers
         self.loop = timers.loop
-        self.thread = get_ident()
+        self.thread = timers.thread
         self.queue: deque[Any] | _ShortQueue = deque() if capacity > 64 else _ShortQueue()
         self.capacity = capacity
         # Zero while closed, so that a sender needs one comparison to rule out full and closed.

@@ -7,6 +7,7 @@ from types import FrameType
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 
 
+@lru_cache(maxsize=4096)
 def package_of(module: str | None) -> str:
     return (module or "").partition(".")[0]
 

@@ -53,10 +53,10 @@ class Slot:
         self.starts += 1
         self.started_at = now
         self.address._mailbox.open()
-        self.life = Incarnation(self.spec, self.address, self._exited)
+        self.life = Incarnation(self)
         return self.life
 
-    def _exited(self, life: Incarnation) -> None:
+    def exited(self, life: Incarnation) -> None:
         abandoned: tuple[str, ...] = ()
         if life.leftovers:
             abandoned = tuple(leftover.description for leftover in life.leftovers)

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Collection
 from heapq import heapify, heappop, heappush
 from itertools import count
 from math import inf
+from threading import get_ident
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -97,6 +98,7 @@ class Timers:
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.loop = loop
         self.clock = clock_of(loop)
+        self.thread = get_ident()
         self._unsorted: dict[Alarm, None] = {}
         self._heap: list[tuple[float, int, Alarm]] = []
         """An entry is stale once its alarm is armed for another time."""
