@@ -67,12 +67,18 @@ def _marks(values: Collection[object]) -> str:
 
 
 _ROW = _marks(ENTRY_COLUMNS)
-_SHORT_ROW = "(?,?,?,?,?,?" + ",NULL" * (len(ENTRY_COLUMNS) - 6) + ")"
+_SHORT = ENTRY_COLUMNS.index("lines") + 1
+_SHORT_ROW = f"({','.join(['?'] * _SHORT + ['NULL'] * (len(ENTRY_COLUMNS) - _SHORT))})"
+
+
+def _pad(values: list[Any], width: int, multiple: int) -> int:
+    """Add rows of zeros, which the triggers pass over, up to a multiple. Returns how many rows."""
+    values += [0] * (-len(values) % (width * multiple))
+    return len(values) // width
 
 
 class SQLiteStore(SQLiteFile):
     async def append(self, entries: Sequence[Entry]) -> Collection[int]:
-        # The short rows come last, so that few statements have to be compiled for all mixes.
         values: list[Any] = []
         short: list[Any] = []
         for place, entry in enumerate(entries):
@@ -87,8 +93,10 @@ class SQLiteStore(SQLiteFile):
             values += (head.agent, head.user, head.prompt, head.submitted_at, key, head.is_call)
             values += (head.session and _key_name(head.agent, head.user, head.session), head.root)
             values.append(head.due_at)
-        whole = len(values) // len(ENTRY_COLUMNS)
-        rows = [_ROW] * whole + [_SHORT_ROW] * (len(entries) - whole)
+        # A statement takes 3 KB a row and is slow to compile, so there are only a few shapes.
+        multiple = 1 << max(len(entries).bit_length() - 2, 0)
+        rows = [_ROW] * _pad(values, len(ENTRY_COLUMNS), multiple)
+        rows += [_SHORT_ROW] * _pad(short, _SHORT, multiple)
         return await self._insert(f"INSERT INTO entries VALUES {','.join(rows)}", values + short)
 
     async def read(self, task_id: str, after: int) -> list[bytes]:
