@@ -24,9 +24,9 @@ Entry = dict[str, str]
 
 def tokens_of_next_request(job: Job) -> int:
     """The provider's count of the last exchange, and an estimate of what has been added."""
-    state = job.state
-    if state.context_tokens and state.conversation.reply is not None:
-        added = sum(map(len, state.conversation.results.values()))
+    state, exchange = job.state, job.state.conversation.exchange
+    if state.context_tokens and exchange.reply is not None:
+        added = sum(map(len, exchange.results.values()))
         return state.context_tokens + added // _CHARACTERS_PER_TOKEN
     return _size(job) // _CHARACTERS_PER_TOKEN
 

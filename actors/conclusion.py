@@ -56,8 +56,9 @@ def _last_step_note(job: Job) -> str:
 
 def judge(job: Job, output: Output | None) -> Ending | str:
     """How the task ends, or else what to tell the model about an answer of the wrong shape."""
-    assert job.state.conversation.reply is not None
-    ending = _ending_for(job, job.state.conversation.reply)
+    reply = job.state.conversation.exchange.reply
+    assert reply is not None
+    ending = _ending_for(job, reply)
     if output is None or ending.status != "completed":
         return ending
     json = output.json_in(ending.output or "")

@@ -41,23 +41,37 @@ class Failures(msgspec.Struct, frozen=True, gc=False):
     message: str
 
 
+class Exchange(msgspec.Struct, frozen=True, gc=False):
+    """The model's latest reply and what has come of it, until the model is asked again."""
+
+    reply: ModelReplied | None
+    first_number: int
+    asked: Mapping[int, ToolCall]
+    """The calls, by number."""
+    results: dict[int, str] = {}
+    reads: dict[str, CallRecord] = {}
+
+    @property
+    def cut_short(self) -> bool:
+        return self.reply is not None and bool(self.reply.cut_short)
+
+
+_BETWEEN_STEPS = Exchange(None, 0, NOTHING)
+
+
 class Conversation:
     __slots__ = (
         "_last",
-        "_new_reads",
         "_opening",
         "_reads",
         "archive",
-        "asked",
         "calls",
         "compacted",
         "concluding",
+        "exchange",
         "failures",
-        "first_number",
         "messages",
         "note",
-        "reply",
-        "results",
         "step",
     )
 
@@ -66,18 +80,13 @@ class Conversation:
         self.step = 0
         self.calls = 0
         """How many the model has asked for, in all attempts."""
-        self.reply: ModelReplied | None = None
-        """The model's latest, until it is asked again."""
-        self.asked: Mapping[int, ToolCall] = NOTHING
-        """The calls of that reply, by number."""
-        self.results: dict[int, str] = {}
-        self.first_number = 1
+        self.exchange = _BETWEEN_STEPS
         if submitted.is_call:
-            self.asked, self.calls = {1: ToolCall("", submitted.agent, submitted.prompt)}, 1
+            self.calls = 1
+            self.exchange = Exchange(None, 1, {1: ToolCall("", submitted.agent, submitted.prompt)})
         self.concluding = False
         self._reads: dict[str, CallRecord] = {}
         """The latest result for each digest of arguments and tool, in the finished steps."""
-        self._new_reads: dict[str, CallRecord] = {}
         self.failures: Mapping[str, Failures] = NOTHING
         self.note: str | None = None
         """What Heeler has added for the reply that is awaited."""
@@ -93,12 +102,12 @@ class Conversation:
         return Snapshot(0, self._opening, 0, NOTHING)
 
     def latest_read(self, tool: str, digest: str) -> CallRecord | None:
-        return self._new_reads.get(digest + tool) or self._reads.get(digest + tool)
+        return self.exchange.reads.get(digest + tool) or self._reads.get(digest + tool)
 
     def transcript(self) -> list[Message]:
         """The messages, and the results that the model has yet to be sent."""
-        asked = self.asked.items()
-        return self.messages + [Message("tool", self.results[n], (), it.id) for n, it in asked]
+        asked, results = self.exchange.asked.items(), self.exchange.results
+        return self.messages + [Message("tool", results[n], (), it.id) for n, it in asked]
 
     def open_with(self, note: str) -> None:
         self.messages.insert(0, Message("user", note))
@@ -106,14 +115,14 @@ class Conversation:
         self._last = self._first
 
     def start_from(self, summary: str, values: Mapping[str, str]) -> None:
-        if self.reply is not None:
+        if self.exchange.reply is not None:
             self._finish_step(values)
         self.archive = [*self.archive, *self.messages[self.compacted :]]
         self.messages, self.compacted, self.note = [Message("user", summary)], True, None
         self._last, self.failures = Snapshot(self.step, 1, self.calls, values), NOTHING
 
     def note_request(self, event: ModelStarted, values: Mapping[str, str]) -> None:
-        if self.reply is not None:
+        if self.exchange.reply is not None:
             self._finish_step(values)
         if event.note is not None:
             self.messages.append(Message("user", event.note))
@@ -121,25 +130,26 @@ class Conversation:
         self.concluding = event.last
 
     def _finish_step(self, values: Mapping[str, str]) -> None:
-        messages = self.messages
-        for number, asked in self.asked.items():
-            messages.append(Message("tool", self.results[number], (), asked.id))
-        self._reads |= self._new_reads
-        self.reply, self.asked, self.results, self._new_reads = None, NOTHING, {}, {}
+        messages, exchange = self.messages, self.exchange
+        for number, asked in exchange.asked.items():
+            messages.append(Message("tool", exchange.results[number], (), asked.id))
+        self._reads |= exchange.reads
+        self.exchange = _BETWEEN_STEPS
         self._last = Snapshot(self.step, len(messages), self.calls, values)
 
     def note_reply(self, event: ModelReplied) -> None:
         self.messages.append(event.message)
-        self.reply, self.step, self.note = event, event.step, None
-        self.first_number = self.calls + 1
-        self.asked = dict(enumerate(event.message.tool_calls, self.first_number))
-        self.calls += len(self.asked)
+        asked = dict(enumerate(event.message.tool_calls, self.calls + 1))
+        self.exchange = Exchange(event, self.calls + 1, asked)
+        self.step, self.note, self.calls = event.step, None, self.calls + len(asked)
 
     def note_result(self, event: CallEnded) -> None:
-        record = event.record
-        self.results[record.number] = event.shown
+        record, exchange = event.record, self.exchange
+        if exchange is _BETWEEN_STEPS:
+            raise LookupError("No call was asked for.")
+        exchange.results[record.number] = event.shown
         if event.digest:
-            self._new_reads[event.digest + record.tool] = record
+            exchange.reads[event.digest + record.tool] = record
         elif (error := record.error) and record.status != "degraded":
             so_far = self.failures.get(record.tool) or Failures(0, 0, 0.0, "")
             in_all = Failures(
@@ -157,8 +167,8 @@ class Conversation:
         del self.messages[kept.messages :]
         if event.note is not None:
             self.messages.append(Message("user", event.note))
-        self.step, self.reply, self.results, self.failures = kept.step, None, {}, NOTHING
-        self.concluding, self.note, self.asked, self._new_reads = False, None, NOTHING, {}
+        self.step, self.exchange, self.failures = kept.step, _BETWEEN_STEPS, NOTHING
+        self.concluding, self.note = False, None
         if event.to_start:
             self._reads = {}
         return kept

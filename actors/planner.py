@@ -1,7 +1,6 @@
 """The actor that carries out one attempt at a task."""
 
 import asyncio
-from functools import partial
 
 import msgspec
 
@@ -30,8 +29,19 @@ _LAST_STEP = Failure("last_step", "validation", "Not run: no tool may be called 
 _CUT_SHORT = Failure("reply_cut_short", "validation", "Not run: the reply was cut off midway.")
 
 
+class NewPlanner(msgspec.Struct, frozen=True):
+    """A factory. Its supervisor keeps one for each task, and a `partial` is thrice the size."""
+
+    job: Job
+    brief: Brief
+    pause: float = 0.0
+
+    def __call__(self) -> "Planner":
+        return Planner(self.job, self.brief, self.pause)
+
+
 class Planner(Attendant):
-    def __init__(self, job: Job, brief: Brief, pause: float = 0.0) -> None:
+    def __init__(self, job: Job, brief: Brief, pause: float) -> None:
         super().__init__(job)
         self._brief = brief
         self._pause = pause
@@ -45,17 +55,17 @@ class Planner(Attendant):
         await job.log.commit()  # nothing is done for a task that is not on record
         await self._get_ready()
         job.budget.begin_step(job.clock())
-        if conversation.reply is None:  # a resumed task may be within a step
+        if conversation.exchange.reply is None:  # a resumed task may be within a step
             await model.ask()
         while True:
             repair = None
             if conversation.concluding:
                 tools.refuse(_LAST_STEP)
-            if conversation.concluding or not conversation.asked:
+            if conversation.concluding or not conversation.exchange.asked:
                 if isinstance(judged := judge(job, self._brief.output), Ending):
                     return judged
                 repair = judged
-            elif conversation.reply and conversation.reply.cut_short:
+            elif conversation.exchange.cut_short:
                 tools.refuse(_CUT_SHORT)
             else:
                 await tools.run(self.scope)
@@ -112,8 +122,7 @@ class Planner(Attendant):
         job, state, to_start = self._job, self._job.state, why.retry_from == "start"
         if state.attempt >= job.limits.attempts or job.log.refusal is not None:
             return False
-        planner = partial(Planner, job, self._brief, why.pause)
-        if not job.hand_to(planner):
+        if not job.hand_to(NewPlanner(job, self._brief, why.pause)):
             return False
         note = wording.new_attempt(
             list(state.ledger.standing()) if state.ledger else [],

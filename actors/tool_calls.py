@@ -86,9 +86,9 @@ class ToolCalls:
 
     def _unanswered(self) -> list[Call]:
         if not self._open:
-            job, conversation = self._job, self._job.state.conversation
-            for number, asked in conversation.asked.items():
-                if number not in conversation.results:
+            job, exchange = self._job, self._job.state.conversation.exchange
+            for number, asked in exchange.asked.items():
+                if number not in exchange.results:
                     station = job.stations.get(asked.name)
                     call = Call(job, asked, f"{job.id}-{number}", number, station)
                     if reused := job.state.submitted.reuses:
@@ -101,7 +101,7 @@ class ToolCalls:
     def _vet(self, call: Call) -> Station | None:
         """The station of a call that is well made. Any other is refused."""
         job, station = self._job, call.own
-        if call.number - job.state.conversation.first_number >= job.limits.max_calls:
+        if call.number - job.state.conversation.exchange.first_number >= job.limits.max_calls:
             message = f"Not run: a step may make {job.limits.max_calls} calls."
             self._refuse(call, Failure("too_many_calls", "validation", message))
         elif station is None or (station.tool.allow and _is_hidden(job, station)):

@@ -16,7 +16,7 @@ from heeler.actors.hearing import hear
 from heeler.actors.job import PARK_AFTER, Job
 from heeler.actors.limits import Limits
 from heeler.actors.permissions import expire_if_due
-from heeler.actors.planner import Planner
+from heeler.actors.planner import NewPlanner
 from heeler.actors.settler import Settler
 from heeler.actors.single_call import ResumedCall
 from heeler.actors.station import Station
@@ -207,7 +207,7 @@ class Recovery:
         elif state.submitted.is_call:
             started = job.hand_to(partial(ResumedCall, job))
         else:
-            started = job.hand_to(partial(Planner, job, self._briefs[state.submitted.agent]))
+            started = job.hand_to(NewPlanner(job, self._briefs[state.submitted.agent]))
         if not started:
             suspend(job, SUSPENDED)
 

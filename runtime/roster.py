@@ -4,7 +4,6 @@ import asyncio
 import sys
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
-from functools import partial
 from typing import Any, Protocol
 
 import msgspec
@@ -15,7 +14,7 @@ from heeler.actors.facilities import Facilities
 from heeler.actors.job import Job, new_task_id
 from heeler.actors.journal import Journal
 from heeler.actors.limits import Limits
-from heeler.actors.planner import Planner
+from heeler.actors.planner import NewPlanner
 from heeler.actors.records import Result
 from heeler.actors.slots import TaskSlots
 from heeler.actors.station import Station
@@ -100,7 +99,7 @@ class Roster:
     def start(self, submitted: TaskSubmitted, limits: Limits) -> Job:
         brief = self.briefs[submitted.agent]
         return self.enrol(
-            submitted, limits, brief.stations, lambda job: job.hand_to(partial(Planner, job, brief))
+            submitted, limits, brief.stations, lambda job: job.hand_to(NewPlanner(job, brief))
         )
 
     def typed(self, submitted: TaskSubmitted, result: Result) -> Result:

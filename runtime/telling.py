@@ -101,8 +101,8 @@ async def cancel_call(roster: Roster, task_id: str, call_id: str) -> CallRecord:
         return next((record for record in state.records if record.call_id == call_id), None)
 
     state = await stored_state(roster, task_id)
-    conversation = state.conversation
-    asked = {f"{task_id}-{number}" for number in conversation.asked.keys() - conversation.results}
+    exchange = state.conversation.exchange
+    asked = {f"{task_id}-{number}" for number in exchange.asked.keys() - exchange.results}
     if call_id not in asked and heard(state) is None:
         raise LookupError(f"Task {task_id} has no call {call_id!r}.")
     return heard(state) or await tell(roster, task_id, CancelCall(call_id), heard)

@@ -110,7 +110,7 @@ class Wrapped:
             return record
         if record.status == "completed" and record.source is None:
             return record.value
-        return (await self._look_up(task_of(record))).conversation.results[1]
+        return (await self._look_up(task_of(record))).conversation.exchange.results[1]
 
     async def _change(self, order: Order, memory: Memory, digest: str) -> CallRecord | str:
         await self._refresh(memory)
