@@ -185,6 +185,55 @@ async def test_a_tool_that_ignores_cancellation_is_abandoned_fenced_and_not_run_
     assert (len(tries), len(refusals), writes) == (1, 1, [])
 
 
+@pytest.mark.parametrize(
+    ("cleans_up_for", "leaves_a_task", "ends_after_ms", "left"),
+    [
+        (0, False, 1_000, 0),
+        (0.1, False, 1_100, 0),
+        (30, False, 1_250, 1),
+        (0, True, 1_250, 1),
+        (0.1, True, 1_250, 1),
+    ],
+)
+async def test_a_tool_and_what_its_clean_up_starts_share_one_grace(
+    cleans_up_for, leaves_a_task, ends_after_ms, left
+):
+    started_in_clean_up = []
+
+    @tool(effect="read", timeout=1, retries=0)
+    async def slow():
+        try:
+            await forever()
+        finally:
+            if leaves_a_task:
+                started_in_clean_up.append(asyncio.create_task(defy(30)()))
+                await asyncio.sleep(0)
+            await defy(cleans_up_for)()
+
+    result = await call_once(slow)
+    await asyncio.sleep(60)
+    assert (result.calls[0].status, len(result.residue)) == ("timed_out", left)
+    assert result.calls[0].elapsed_ms == pytest.approx(ends_after_ms)
+
+
+async def test_a_crowd_of_deadlines_in_one_instant_all_hold():
+    agent = scripted([sleep(99), "done"], [sleeper()], deadline=10)
+    async with Runtime([agent], store=":memory:") as runtime:
+        results = await asyncio.gather(*(runtime.run(agent, "go") for _ in range(500)))
+    ends = {(result.status, result.stop.elapsed_ms, result.stop.late_ms) for result in results}
+    assert ends == {("deadline_exhausted", 9_500, 0)}
+
+
+async def test_those_who_give_up_waiting_for_a_result_are_forgotten():
+    async with started([sleep(9), "done"], [sleeper()]) as (_, task):
+        patient = asyncio.create_task(task.result())
+        for _ in range(500):
+            with pytest.raises(TimeoutError):
+                await asyncio.wait_for(task.result(), 0.01)
+        assert len(task._job._waiters) < 20
+        assert (await patient).output == "done"
+
+
 async def test_even_such_a_tool_cannot_make_a_task_late():
     @tool(effect="read")
     async def stubborn():

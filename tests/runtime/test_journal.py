@@ -1,13 +1,17 @@
 import asyncio
 import os
+import random
 import stat
 import time
 from contextlib import aclosing
+from itertools import count
 
 import pytest
+from msgspec.structs import replace
 
 from heeler import JournalError, Runtime, UnknownTask, tool
 from heeler.actors.store import Entry, Heading, Owner, SharedStore
+from heeler.actors.task_state import TaskState
 from heeler.stores import open_store
 from heeler.stores.memory import MemoryStore
 from heeler.testing import Call
@@ -38,6 +42,27 @@ async def test_a_store_reads_from_any_event_and_takes_a_write_twice(where):
         listed = [(task.id, task.status) for task in await store.summaries(5)]
         assert listed == [("2", "running"), ("1", "failed")]
         assert await store.summary("3") is None
+
+
+async def test_batches_of_every_size_are_stored_exactly_with_a_few_statements(path):
+    rng, statements, new, logs = random.Random(8), set(), count(), {}
+    async with aclosing(await open_store(path)) as store:
+        insert = store._insert
+        store._insert = lambda text, values: statements.add(text) or insert(text, values)
+        for size in range(1, 130):
+            batch = []
+            for task_id in rng.sample(sorted(logs), min(rng.randrange(size), len(logs))):
+                seq = logs[task_id] = logs[task_id] + 1
+                batch.append(replace(entry(task_id, seq, seq, b"x"), plain=True))
+            while len(batch) < size:
+                logs[task_id := str(next(new))] = 1
+                batch.append(entry(task_id, 1, 1, b"x"))
+            rng.shuffle(batch)
+            batch.insert(place := rng.randrange(size), entry("pruned", 2, 2, b"x"))
+            assert await store.append(batch) == [place]
+    assert dict(sql(path, "SELECT task_id, count(*) FROM events GROUP BY task_id")) == logs
+    assert {task_id for (task_id,) in sql(path, "SELECT id FROM tasks")} == set(logs)
+    assert len(statements) < 64
 
 
 async def test_the_memory_store_forgets_the_oldest_finished_tasks_past_its_limit():
@@ -131,6 +156,18 @@ async def test_a_gap_in_a_log_is_an_error(shared):
         sql(shared, "DELETE FROM events WHERE first_seq = 1")
         with pytest.raises(JournalError, match="lacks event 1"):
             await (await runtime.task(result.task_id)).result()
+
+
+async def test_a_result_for_a_call_that_nobody_asked_for_is_damage():
+    @tool(effect="read")
+    async def look():
+        return 1
+
+    agent = scripted([Call("look"), "done"], [look])
+    async with Runtime([agent], store=":memory:") as runtime:
+        events = await events_of(await runtime.submit(agent, "go"))
+    with pytest.raises(JournalError, match="does not follow from the rest"):
+        TaskState.of(event for event in events if event.kind != "model_replied")
 
 
 async def test_a_submission_and_an_intent_are_on_disk_before_anything_follows(shared):
