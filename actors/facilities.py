@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from heeler.actors.agent_tool import Family
+from heeler.actors.cache import Cache
 from heeler.actors.lease import Lease
 from heeler.actors.locks import Locks
 from heeler.actors.secrets import Secrets
 from heeler.actors.slots import TaskSlots
 from heeler.actors.stops import Ending
 from heeler.actors.store import Store
-from heeler.actors.turns import RecentTurns
+from heeler.actors.turns import Turn
 from heeler.supervisors.timing import Clock, Timers
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ class Facilities(msgspec.Struct, frozen=True):
     jobs: Mapping[str, "Job"]
     slots: TaskSlots
     family: Family
-    recent_turns: RecentTurns
+    recent_turns: Cache[str, Turn]
     secrets: Secrets | None
     timers: Timers
     now: Clock

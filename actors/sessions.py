@@ -18,14 +18,14 @@ async def take_turn(job: Job) -> None:
     recent, turns, latest = job.facilities.recent_turns, [], None
     for task_id in (earlier := await _wait_for_earlier_turns(job)):
         # The latest is always read, since what has become of its effects may have changed.
-        if latest is None or (turn := recent.get(task_id)) is None:
+        if latest is None or (turn := recent.get(task_id, renew=True)) is None:
             try:
                 state = TaskState.of(await read_log(job.facilities.store, task_id))
             except UnknownTask:
                 continue  # it has just been pruned
             turn = Turn.of(state)
             if len(earlier) >= _LONG:
-                recent.keep(task_id, turn)
+                recent.put(task_id, turn, turn.size)
             latest = latest or (state if state.began else None)
         turns.append(turn)
         if turn.sums_up:

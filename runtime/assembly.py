@@ -6,13 +6,14 @@ from contextlib import AsyncExitStack
 from functools import partial
 from typing import TYPE_CHECKING
 
+from heeler.actors import turns
+from heeler.actors.cache import Cache
 from heeler.actors.facilities import Facilities
 from heeler.actors.journal import Journal
 from heeler.actors.lease import Lease
 from heeler.actors.locks import Locks
 from heeler.actors.steward import Household
 from heeler.actors.store import SharedStore
-from heeler.actors.turns import RecentTurns
 from heeler.briefing import brief_all, circuits_of, known_secrets, outline
 from heeler.family import Family
 from heeler.recovery import Recovery
@@ -57,7 +58,7 @@ async def assemble(plan: "Runtime", stack: AsyncExitStack) -> tuple[Tree, Roster
         jobs=roster.jobs,
         slots=roster.slots,
         family=Family(roster, agents),
-        recent_turns=RecentTurns(),
+        recent_turns=Cache(turns.MAX_KEPT),
         secrets=secrets,
         timers=tree.root.timers,
         now=journal.now,

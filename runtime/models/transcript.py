@@ -1,10 +1,10 @@
 """A conversation as the body of a request, in which each message is encoded only once. Pure."""
 
 import re
-from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from heeler.actors.cache import Cache
 from heeler.actors.model import Message, Request
 from heeler.actors.values import to_json
 from heeler.models.mending import CALL_ID, mend
@@ -62,18 +62,14 @@ class Transcripts:
     """
 
     def __init__(self) -> None:
-        self._by_last_message: OrderedDict[int, tuple[object, Transcript]] = OrderedDict()
-        self._size = 0
+        self._kept: Cache[int, tuple[object, Transcript]] = Cache(MAX_KEPT_BYTES, MAX_KEPT)
+        """By the identity of the last message."""
 
     def keep(self, request: Request, transcript: Transcript) -> None:
         # After a reply at the very end, mending adds a message that the next request will lack.
         if request.messages and request.messages[-1].role != "assistant":
             key = id(request.messages[-1])  # which the transcript keeps from being used again
-            self._drop(key)
-            self._by_last_message[key] = _setting_of(request), transcript
-            self._size += transcript.size
-            while len(self._by_last_message) > MAX_KEPT or self._size > MAX_KEPT_BYTES:
-                self._drop(next(iter(self._by_last_message)))
+            self._kept.put(key, (_setting_of(request), transcript), transcript.size)
 
     def take(self, request: Request) -> Transcript | None:
         """The one that the request continues, with a reply that made calls and their results."""
@@ -84,17 +80,12 @@ class Transcripts:
         if (
             reply > 0
             and messages[reply].tool_calls
-            and (kept := self._drop(id(messages[reply - 1])))
+            and (kept := self._kept.pop(id(messages[reply - 1])))
         ):
             setting, transcript = kept
             if setting == _setting_of(request) and transcript.messages == messages[:reply]:
                 return transcript
         return None
-
-    def _drop(self, key: int) -> tuple[object, Transcript] | None:
-        if kept := self._by_last_message.pop(key, None):
-            self._size -= kept[1].size
-        return kept
 
 
 def _setting_of(request: Request) -> object:
