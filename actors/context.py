@@ -248,6 +248,9 @@ class Context:
         if self._state is not None and not self.cancelled:
             self._state._write_back()
 
+    def _extend(self, due: float) -> None:
+        self._due = due
+
     def _fence(self) -> None:
         self._due = float("-inf")
 

@@ -6,14 +6,13 @@ from contextvars import copy_context
 from heeler.actors.budget import milliseconds, pause_after
 from heeler.actors.call import Call
 from heeler.actors.events import CallStarted, EffectSettled, TryFailed
-from heeler.actors.executor import Abort
+from heeler.actors.executor_messages import Abort, Invoke
 from heeler.actors.job import Job
 from heeler.actors.ledger import outcome_of
 from heeler.actors.records import Residue
 from heeler.actors.station import Station
 from heeler.actors.stops import SHUTDOWN
 from heeler.actors.ticket import Ticket
-from heeler.actors.tries import Invoke
 from heeler.actors.verdict import Awaited, Failure, Verdict
 from heeler.supervisors.timing import Alarm, wake
 

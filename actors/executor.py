@@ -3,22 +3,13 @@
 import asyncio
 from functools import partial
 
-import msgspec
-
-from heeler.actors.tries import Invoke, Runner, Site, Try
+from heeler.actors.executor_messages import Abort, Invoke
+from heeler.actors.tries import Runner, Site, Try
 from heeler.actors.verdict import Failure
 from heeler.actors.workplace import Workplace
 from heeler.supervisors.actor import Actor
 from heeler.supervisors.address import Address
 from heeler.supervisors.processes.keeper import guard
-
-
-class Abort(msgspec.Struct, frozen=True):
-    """Stop a try. Its verdict follows once it has stopped."""
-
-    call_id: str
-    why: Failure
-    unless_started: bool = False
 
 
 class Executor(Actor):

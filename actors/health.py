@@ -4,10 +4,10 @@ import asyncio
 import logging
 from contextvars import Context
 
+from heeler.actors.executor_messages import Invoke
 from heeler.actors.facilities import Facilities
 from heeler.actors.station import Station
 from heeler.actors.ticket import Ticket
-from heeler.actors.tries import Invoke
 from heeler.actors.verdict import Awaited, Verdict
 from heeler.supervisors.scope import CONFIRM
 from heeler.supervisors.timing import GRACE

@@ -26,7 +26,7 @@ from heeler.actors.requests import (
 from heeler.actors.tries import Try
 from heeler.actors.verdict import Failure
 from heeler.supervisors.errors import Overloaded
-from heeler.supervisors.processes.keeper import connect
+from heeler.supervisors.processes.keeper import KeeperLink, connect
 from heeler.supervisors.processes.process import ProcessEnded
 from heeler.supervisors.scope import ScopeClosed
 
@@ -42,7 +42,7 @@ async def serve(this: Try, request: Request) -> Answer:
         return await _execute(this, request)
     premises = _premises(this)
     if isinstance(request, StartService):
-        return await premises.start_service(request, await connect(this.keeper), this.scope)
+        return await premises.start_service(request, await _reach_keeper(this), this.scope)
     if isinstance(request, FindService):
         return await premises.find_service(request)
     if isinstance(request, TakeLock):
@@ -92,8 +92,15 @@ def _release(this: Try, claim: Claim) -> None:
     claim.release()
 
 
+async def _reach_keeper(this: Try) -> KeeperLink:
+    keeper = await connect(this.keeper)
+    if keeper.booting:
+        await this.stand_by(keeper.booted)
+    return keeper
+
+
 async def _execute(this: Try, request: Exec) -> Completed:
-    keeper, grace = await connect(this.keeper), this.invoke.grace
+    keeper, grace = await _reach_keeper(this), this.invoke.grace
     own_limit, left = request.launch.timeout, this.due - this.clock()
     launch = msgspec.structs.replace(
         request.launch, timeout=min(own_limit or left, left), grace=grace

@@ -1,7 +1,6 @@
 """One try of one call: its clock, its scope, and its end."""
 
 import asyncio
-import contextvars
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, Protocol
 
@@ -9,13 +8,12 @@ import msgspec
 
 from heeler.actors.breaker import Circuit
 from heeler.actors.context import Context
-from heeler.actors.facilities import Facilities
+from heeler.actors.executor_messages import Invoke
 from heeler.actors.locks import Claim
-from heeler.actors.premises import Premises
 from heeler.actors.ticket import Host, Ticket
 from heeler.actors.tool import BaseTool
 from heeler.actors.values import Value
-from heeler.actors.verdict import Awaited, ChildFailed, Failure, Verdict, failure_from
+from heeler.actors.verdict import ChildFailed, Failure, Verdict, failure_from
 from heeler.actors.workplace import Workplace
 from heeler.supervisors.address import Address
 from heeler.supervisors.processes.capture import Capture
@@ -32,30 +30,6 @@ _LEASE_LAPSED = Failure(
 def circuit_open(tool: BaseTool) -> Failure:
     message = f"Not run: {tool.name} has been failing, and is being left alone for a while."
     return Failure("circuit_open", "breaker", message)
-
-
-class Invoke(msgspec.Struct, frozen=True):
-    """Asks an executor for one try."""
-
-    task_id: str
-    call_id: str
-    key: str
-    arguments: str
-    horizon: float
-    """When the step or task ends. Unlike the tool's timeout, it runs while the try waits."""
-    horizon_layer: str
-    grace: float
-    stop_by: Callable[[float], float]
-    still_ours: Callable[[], bool] | None
-    """Asked just before a try that changes things starts."""
-    ticket: Ticket | None
-    """None, like `premises`, for a tool that takes no `Context`."""
-    premises: Premises | None
-    facilities: Facilities
-    deps: object
-    variables: contextvars.Context
-    """The submitter's, so that the host's logging and tracing follow the call."""
-    reply: Awaited
 
 
 class Runner(Protocol):
@@ -177,11 +151,32 @@ class Try:
             self.interrupt(_LEASE_LAPSED)
         if self._told_at is not None:
             return False
-        if now + self.tool.timeout < self.due:
-            self.due, self._layer = now + self.tool.timeout, "tool"
-        self.started, self._began = True, now
-        self._alarm.set(self.due)
+        self.started = True
+        self._count_from(now)
         return True
+
+    async def stand_by(self, ready: Callable[[], Awaitable[None]]) -> None:
+        """Stop the tool's own clock during a wait that is the runtime's doing."""
+        began, now = self._began, self.clock()
+        if began is None or now >= self.due or self.stopping:
+            return await ready()
+        self._layer = self.invoke.horizon_layer
+        self._alarm.set(self.invoke.horizon)
+        try:
+            await ready()
+        finally:
+            if not self.stopping:
+                self._count_from(max(self._began or began, began + self.clock() - now))
+                if self._context is not None:
+                    self._context._extend(self.due)
+
+    def _count_from(self, began: float) -> None:
+        self._began, self.due = began, began + self.tool.timeout
+        if self.due < self.invoke.horizon:
+            self._layer = "tool"
+        else:
+            self.due = self.invoke.horizon
+        self._alarm.set(self.due)
 
     def context(self, host: Host, scope: Scope | None) -> Context:
         ticket, deps = self.invoke.ticket or _NO_TICKET, self.invoke.deps

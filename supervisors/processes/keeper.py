@@ -130,6 +130,10 @@ class KeeperLink:
             except OSError:
                 pass  # harmless: the keeper can tell when an id has passed to another process
 
+    @property
+    def booting(self) -> bool:
+        return not self._answered.done()
+
     async def booted(self) -> None:
         """Return once the keeper is reading requests, or has died."""
         await wait_until(inf, [self._answered])

@@ -11,10 +11,11 @@ import pykka
 import pytest
 
 from heeler import Context, Runtime, tool
+from heeler.supervisors.processes.keeper import _BOOT
 from heeler.testing import Call
 from tests.support import faulty
-from tests.support.agents import events_of, scripted
-from tests.support.waiting import existing, pids_in, until
+from tests.support.agents import call_once, events_of, scripted
+from tests.support.waiting import existing, forever, pids_in, until
 
 
 @tool(effect="keyed", retries=9)
@@ -67,6 +68,37 @@ async def test_a_killed_executor_stops_the_calls_that_it_held(pids):
         record = await call
         assert (record.error.stage, record.outcome) == ("executor", "unknown")
         assert existing(pids_in(pids)) == []
+
+
+def after_a_slow_start(monkeypatch, seconds):
+    slow = f"import time; time.sleep({seconds}); {_BOOT}"
+    monkeypatch.setattr("heeler.supervisors.processes.keeper._BOOT", slow)
+
+
+async def test_the_keepers_start_is_not_charged_to_a_tool_that_runs_programs(monkeypatch):
+    after_a_slow_start(monkeypatch, 2.5)
+    seen = []
+
+    @tool(effect="read", timeout=2, retries=0)
+    async def runs(ctx: Context):
+        both = await asyncio.gather(ctx.exec(["true"]), ctx.exec(["true"]))
+        seen.extend([[it.exit_code for it in both], 0 < ctx.remaining < 2])
+        await forever()
+
+    [call] = (await call_once(runs)).calls
+    assert seen == [[0, 0], True]
+    assert (call.status, call.error.stage) == ("timed_out", "tool")
+
+
+async def test_the_keepers_start_is_charged_to_the_task(monkeypatch):
+    after_a_slow_start(monkeypatch, 4)
+
+    @tool(effect="read", timeout=2, retries=0)
+    async def runs(ctx: Context):
+        await ctx.exec(["true"])
+
+    result = await call_once(runs, deadline=3)
+    assert (result.status, result.calls[0].error.stage) == ("deadline_exhausted", "task")
 
 
 async def test_the_watchdog_has_a_stuck_keeper_replaced(monkeypatch):

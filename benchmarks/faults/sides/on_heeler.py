@@ -3,7 +3,7 @@
 from contextlib import asynccontextmanager
 
 from benchmarks.faults.job import ANSWER, TASK, TOOL
-from heeler import Agent, Context, Limits, Runtime, command, tool
+from heeler import Agent, Context, Limits, Runtime, tool
 from heeler.testing import Call, ScriptedModel
 
 GIVES_UP = ()
@@ -37,6 +37,4 @@ async def runner(job):
         return "answered" if result.status == "completed" else f"`{result.status}`"
 
     async with Runtime([agent], store=job.world.folder / "journal.db") as runtime:
-        # Otherwise the first `ctx.exec` waits for the keeper to start, within its tool's limit.
-        await runtime.call(command("warm_up", ["true"], effect="read"), {})
         yield run
