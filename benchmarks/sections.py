@@ -64,7 +64,7 @@ def lateness():
     for store, durable, seconds in cases:
         heeler = probe("waiting", "lateness", "Heeler", durable, seconds)
         case = f"5,000 deadlines of {seconds} s, {store}"
-        headline = f"Lateness at p99: {store}" if seconds == 20 else None
+        headline = f"Lateness at p99: {store}, deadlines of {seconds} s"
         options = {"floor": 2, "figure": "p99", "headline": headline, **_LESS}
         yield Comparison(
             f"Lateness at p99, {case}", "ms", heeler, {"LangGraph": langgraph}, **options
