@@ -1,4 +1,4 @@
-"""When a conversation has to conclude, and what its last reply makes of the task."""
+"""What to ask the model next, and what its last reply makes of the task."""
 
 import msgspec
 
