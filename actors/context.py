@@ -248,7 +248,7 @@ class Context:
         if self._state is not None and not self.cancelled:
             self._state._write_back()
 
-    def _extend(self, due: float) -> None:
+    def _move_due(self, due: float) -> None:
         self._due = due
 
     def _fence(self) -> None:

@@ -160,23 +160,25 @@ class Try:
         began, now = self._began, self.clock()
         if began is None or now >= self.due or self.stopping:
             return await ready()
-        self._layer = self.invoke.horizon_layer
-        self._alarm.set(self.invoke.horizon)
+        self._run_until(self.invoke.horizon, self.invoke.horizon_layer)
         try:
             await ready()
         finally:
             if not self.stopping:
                 self._count_from(max(self._began or began, began + self.clock() - now))
-                if self._context is not None:
-                    self._context._extend(self.due)
 
     def _count_from(self, began: float) -> None:
-        self._began, self.due = began, began + self.tool.timeout
-        if self.due < self.invoke.horizon:
-            self._layer = "tool"
+        self._began = began
+        if (own_limit := began + self.tool.timeout) < self.invoke.horizon:
+            self._run_until(own_limit, "tool")
         else:
-            self.due = self.invoke.horizon
-        self._alarm.set(self.due)
+            self._run_until(self.invoke.horizon, self.invoke.horizon_layer)
+
+    def _run_until(self, due: float, layer: str) -> None:
+        self.due, self._layer = due, layer
+        self._alarm.set(due)
+        if self._context is not None:
+            self._context._move_due(due)
 
     def context(self, host: Host, scope: Scope | None) -> Context:
         ticket, deps = self.invoke.ticket or _NO_TICKET, self.invoke.deps

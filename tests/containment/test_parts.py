@@ -90,6 +90,21 @@ async def test_the_keepers_start_is_not_charged_to_a_tool_that_runs_programs(mon
     assert (call.status, call.error.stage) == ("timed_out", "tool")
 
 
+async def test_the_rest_of_a_tool_goes_on_while_the_keeper_starts(monkeypatch):
+    after_a_slow_start(monkeypatch, 2.5)
+
+    @tool(effect="read", timeout=2, retries=0)
+    async def runs(ctx: Context):
+        program = ctx.spawn(ctx.exec(["true"]))
+        while not program.done():
+            ctx.progress("waiting")  # which raises if the call counts as over
+            await asyncio.wait([program], timeout=0.05)
+        return program.result().exit_code
+
+    [call] = (await call_once(runs)).calls
+    assert (call.status, call.value) == ("completed", 0)
+
+
 async def test_the_keepers_start_is_charged_to_the_task(monkeypatch):
     after_a_slow_start(monkeypatch, 4)
 
