@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from heeler import Overloaded, Runtime, tool
+from heeler import Context, Overloaded, Runtime, ScopeClosed, tool
 from heeler.testing import Call
 from tests.support.agents import echo, events_of, kinds, scripted, started
 from tests.support.puppet import settle
@@ -31,6 +31,22 @@ def hang(cleaned):
         await linger("tool")
 
     return hang
+
+
+async def test_a_cancelled_tool_is_fenced_before_its_clean_up_runs(cleaned):
+    @tool(effect="read", timeout=500)
+    async def hang(ctx: Context):
+        try:
+            await forever()
+        finally:
+            with pytest.raises(ScopeClosed):
+                ctx.state["late"] = True
+            cleaned.append(ctx.cancelled)
+
+    async with started([Call("hang")], [hang]) as (_, task):
+        await asyncio.sleep(3)
+        await task.cancel()
+    assert cleaned == [True]
 
 
 async def test_a_cancel_reaches_every_child_and_waits_for_its_clean_up(hang, cleaned):

@@ -97,11 +97,11 @@ async def test_the_rest_of_a_tool_goes_on_while_the_keeper_starts(monkeypatch):
     async def runs(ctx: Context):
         program = ctx.spawn(ctx.exec(["true"]))
         while not program.done():
-            ctx.progress("waiting")  # which raises if the call counts as over
+            assert 0 < ctx.remaining < 60
             await asyncio.wait([program], timeout=0.05)
         return program.result().exit_code
 
-    [call] = (await call_once(runs)).calls
+    [call] = (await call_once(runs, deadline=60)).calls
     assert (call.status, call.value) == ("completed", 0)
 
 
