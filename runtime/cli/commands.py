@@ -1,5 +1,7 @@
 """The commands, in the order of `--help`."""
 
+from typing import Annotated
+
 import typer
 
 from heeler.cli import acting, looking, running, serving
@@ -9,6 +11,24 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version  # slow to import, and no other command needs it
+
+        print(f"heeler {version('heeler')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print Heeler's version.", callback=_print_version)
+    ] = False,
+) -> None:
+    pass
+
 
 for panel, commands in {
     "Run": (running.demo, running.init, running.run, serving.serve, serving.worker),

@@ -4,6 +4,7 @@ import json
 import signal
 import subprocess
 import sys
+import tomllib
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
@@ -72,6 +73,12 @@ def test_run_then_tasks_then_show(cli):
         json.loads(cli("show", task["id"], "--json").stdout)["result"]["calls"][0]["value"]
         == "HELLO"
     )
+
+
+def test_the_version_is_that_of_the_project(cli):
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    asked = cli("--version")
+    assert (asked.returncode, asked.stdout) == (0, f"heeler {project['version']}\n")
 
 
 def test_history_comes_from_a_file(cli, tmp_path):
