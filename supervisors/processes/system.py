@@ -5,34 +5,39 @@ import os
 import select
 import signal
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import psutil
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
+_SYS_PIDFD_OPEN = 434
 
 ADOPTS_ORPHANS = sys.platform == "linux"
 LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
 
 if sys.platform == "linux":
-    _prctl = ctypes.CDLL(None, use_errno=True).prctl
+    _libc = ctypes.CDLL(None, use_errno=True)
+    _prctl, _syscall = _libc.prctl, _libc.syscall
 
-    def _set(option: int, value: int) -> None:
-        if _prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0))):
-            raise OSError(ctypes.get_errno(), "prctl failed")
+    def _call(function: Callable[..., int], *arguments: int) -> int:
+        if (returned := function(*map(ctypes.c_long, arguments))) < 0:
+            number = ctypes.get_errno()
+            raise OSError(number, os.strerror(number))
+        return returned
 
     def adopt_orphans() -> None:
         """Have orphaned descendants become our children, and not those of init."""
-        _set(_PR_SET_CHILD_SUBREAPER, 1)
+        _call(_prctl, _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
     def die_with_parent() -> None:
-        _set(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        _call(_prctl, _PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
 
     def watch_exit(pid: int) -> int:
         """A descriptor that turns readable when the process ends. Unlike end of file on a socket,
         that cannot be held up by a child that inherited something."""
-        return os.pidfd_open(pid)
+        # A Python built for older kernels, such as conda's, has no `os.pidfd_open`.
+        return _call(_syscall, _SYS_PIDFD_OPEN, pid, 0)
 
 else:
 
