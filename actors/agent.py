@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import KW_ONLY, dataclass, field
-from typing import TYPE_CHECKING, Any, Unpack, cast
+from typing import Any, Unpack, cast
 
 from heeler.actors.agent_tool import AgentTool
 from heeler.actors.function_tool import Tool
@@ -16,9 +16,7 @@ from heeler.actors.records import UNDO_ON, Status
 from heeler.actors.text import clean
 from heeler.actors.tool import BaseTool, CallOptions
 from heeler.supervisors.options import check_choice
-
-if TYPE_CHECKING:
-    from heeler.supervisors.static import Supervisor
+lazy from heeler.supervisors.static import Supervisor
 
 
 class ToolSource(ABC):
@@ -27,7 +25,7 @@ class ToolSource(ABC):
     secrets: Collection[str] = ()
 
     @abstractmethod
-    def connect(self, root: "Supervisor") -> AbstractAsyncContextManager[Sequence[BaseTool]]:
+    def connect(self, root: Supervisor) -> AbstractAsyncContextManager[Sequence[BaseTool]]:
         """Entered once by each runtime, and left once its tasks have stopped."""
 
 
@@ -90,7 +88,7 @@ class Agent:
         stopped with it, and its effects are undone with the parent's."""
         return AgentTool(self, name or self.name, options)
 
-    def replace(self, **changes: Any) -> "Agent":
+    def replace(self, **changes: Any) -> Agent:
         """A copy with some fields changed, such as a scripted model for a test."""
         return dataclasses.replace(self, **changes)
 

@@ -4,18 +4,16 @@ So a retry or a resumed parent joins the same child, and the ledger needs nothin
 asks what became of the child, and the undo takes the child's effects back.
 """
 
-from typing import TYPE_CHECKING, Any, Protocol, cast
+from typing import Any, Protocol, cast
 
 from heeler.actors.context import Context
 from heeler.actors.function_tool import Tool
 from heeler.actors.limits import Limits
 from heeler.actors.records import CallRecord
 from heeler.actors.tool import CallOptions, Effect, ToolLimits
-
-if TYPE_CHECKING:
-    from heeler.actors.agent import Agent
-    from heeler.actors.in_host import InHost
-    from heeler.actors.tries import Try
+lazy from heeler.actors.agent import Agent
+lazy from heeler.actors.in_host import InHost
+lazy from heeler.actors.tries import Try
 
 MAX_DEPTH = 5
 """Of agents within agents."""
@@ -24,17 +22,17 @@ MAX_DEPTH = 5
 class Family(Protocol):
     """The runtime's side."""
 
-    async def run(self, agent: "Agent", this: "Try", prompt: str) -> object: ...
+    async def run(self, agent: Agent, this: Try, prompt: str) -> object: ...
 
-    async def check(self, agent: "Agent", this: "Try", key: str) -> object: ...
+    async def check(self, agent: Agent, this: Try, key: str) -> object: ...
 
-    async def undo(self, agent: "Agent", this: "Try", key: str) -> None: ...
+    async def undo(self, agent: Agent, this: Try, key: str) -> None: ...
 
 
 class AgentTool(Tool[..., Any]):
     checks_are_final = True
 
-    def __init__(self, agent: "Agent", name: str, options: CallOptions) -> None:
+    def __init__(self, agent: Agent, name: str, options: CallOptions) -> None:
         self.agent = agent
         self._has_own_timeout = "timeout" in options
         self.depth: int = 1 + max((child.depth for child in agent.children), default=0)
@@ -75,5 +73,5 @@ class AgentTool(Tool[..., Any]):
         await this.invoke.facilities.family.undo(self.agent, this, call.key)
 
 
-def _try_of(ctx: Context) -> "Try":
+def _try_of(ctx: Context) -> Try:
     return cast("InHost", ctx._host).this

@@ -124,5 +124,5 @@ def _fields_of_class(kind: Any) -> list[_Field]:
 def _at(given: Any, place: str | int) -> Any:
     try:
         return given[place]
-    except (LookupError, TypeError):
+    except LookupError, TypeError:
         return None

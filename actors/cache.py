@@ -3,13 +3,9 @@
 from collections import OrderedDict
 from collections.abc import Callable
 from math import inf
-from typing import Generic, TypeVar
-
-Key = TypeVar("Key")
-Item = TypeVar("Item")
 
 
-class Cache(Generic[Key, Item]):
+class Cache[Key, Item]:
     __slots__ = ("_entries", "_max_count", "_max_size", "_size")
 
     def __init__(self, max_size: int, max_count: float = inf) -> None:

@@ -6,7 +6,7 @@ import logging
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import msgspec
 
@@ -32,7 +32,6 @@ from heeler.supervisors.timing import Clock
 
 logger = logging.getLogger("heeler")
 
-T = TypeVar("T")
 
 NO_TASK = "A health check belongs to no task, so it has no folder, state, locks or services."
 
@@ -159,7 +158,7 @@ class Context:
             raise TypeError(f"A lock's name is a string of 1 to 1,000 characters; got {name!r}.")
         return Lock(self, name)
 
-    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    def spawn[T](self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Start a task that is part of this call. If it fails, the call fails."""
         try:
             self._check()

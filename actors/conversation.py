@@ -1,7 +1,6 @@
 """What the model has been told and has said. It only grows, or is cut back to a prefix. Pure."""
 
 from collections.abc import Mapping, Sequence
-from types import MappingProxyType
 from typing import Any
 
 import msgspec
@@ -16,7 +15,7 @@ from heeler.actors.events import (
 from heeler.actors.model import Message, ToolCall
 from heeler.actors.records import CallRecord
 
-NOTHING: Mapping[Any, Any] = MappingProxyType({})
+NOTHING: Mapping[Any, Any] = frozendict()
 """For a mapping that is replaced and never changed, so that tasks can share an empty one."""
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
@@ -16,9 +16,7 @@ from heeler.actors.stops import Ending
 from heeler.actors.store import Store
 from heeler.actors.turns import Turn
 from heeler.supervisors.timing import Clock, Timers
-
-if TYPE_CHECKING:
-    from heeler.actors.job import Job
+lazy from heeler.actors.job import Job
 
 Tell = Callable[[Ending], None]
 
@@ -27,7 +25,7 @@ class Facilities(msgspec.Struct, frozen=True):
     deps: Any
     task_deps: Callable[[str | None, Any], Any] | None
     store: Store
-    jobs: Mapping[str, "Job"]
+    jobs: Mapping[str, Job]
     slots: TaskSlots
     family: Family
     recent_turns: Cache[str, Turn]
@@ -45,7 +43,7 @@ class Facilities(msgspec.Struct, frozen=True):
     tree_stands: Callable[[], bool]
     blame: Callable[[float], str | None]
     """Names what has blocked the loop since a given time, if anything has."""
-    on_release: Callable[["Job"], object]
+    on_release: Callable[[Job], object]
     wait_for_end: Callable[[str], Awaitable[None]]
     """Of a task that runs elsewhere. It may return sooner."""
     trial: asyncio.Lock

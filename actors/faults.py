@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from math import inf
 from typing import Any, NamedTuple
+lazy from email.utils import parsedate_to_datetime
 
 OwnFaults = Sequence[type[BaseException]] | Callable[[BaseException], bool]
 """What a tool counts as faults besides: exception types, or a test."""
@@ -81,8 +82,6 @@ def is_fault_status(status: int) -> bool:
 
 def retry_after(headers: Mapping[str, str]) -> float | None:
     """`retry-after-ms`, or `Retry-After` as seconds or a date."""
-    from email.utils import parsedate_to_datetime
-
     try:
         if "retry-after-ms" in headers:
             seconds = float(headers["retry-after-ms"]) / 1000
@@ -90,7 +89,7 @@ def retry_after(headers: Mapping[str, str]) -> float | None:
             seconds = float(given)
         else:
             seconds = max(parsedate_to_datetime(given).timestamp() - time.time(), 0)
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return None
     return seconds if 0 <= seconds < inf else None
 

@@ -6,9 +6,6 @@ import sys
 from collections.abc import Callable
 from typing import (
     Any,
-    Generic,
-    ParamSpec,
-    TypeVar,
     Unpack,
     get_args,
 )
@@ -21,15 +18,12 @@ from heeler.supervisors.options import (
     check_choice,
 )
 from heeler.supervisors.origins import package_of
-
-P = ParamSpec("P")
-R = TypeVar("R")
-
+lazy from heeler.actors.shipping import find_function, importable, unchanged
 
 _MAX_THREADS = 64
 
 
-class Tool(BaseTool, Generic[P, R]):
+class Tool[**P, R](BaseTool):
     """A function with the rules for calling it. Calling it directly runs it unsupervised."""
 
     def __init__(
@@ -65,8 +59,6 @@ class Tool(BaseTool, Generic[P, R]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """In a worker a tool is its plain function, imported by name where that works."""
-        from heeler.actors.shipping import find_function, importable, unchanged
-
         module, name = self.__module__, getattr(self, "__qualname__", "")
         if getattr(sys.modules.get(module), name, None) is self and importable(module):
             return find_function, (module, name)
@@ -100,7 +92,7 @@ class Tool(BaseTool, Generic[P, R]):
             raise TypeError(f"a pool holds processes, but isolation is {self.isolation!r}")
 
 
-def tool(
+def tool[**P, R](
     *,
     effect: Effect,
     name: str | None = None,

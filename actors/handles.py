@@ -4,15 +4,13 @@ from collections.abc import Generator
 from typing import TYPE_CHECKING, Any, Self
 
 from heeler.actors.requests import FindService, FreeLock, LockTaken, ServiceState, TakeLock
-
-if TYPE_CHECKING:
-    from heeler.actors.context import Context
+lazy from heeler.actors.context import Context
 
 
 class Service:
     """A program started with `ctx.service`. In an `async def` tool, await its methods."""
 
-    def __init__(self, ctx: "Context", name: str, state: ServiceState) -> None:
+    def __init__(self, ctx: Context, name: str, state: ServiceState) -> None:
         self._ctx = ctx
         self.name = name
         self.pid = state.pid
@@ -46,7 +44,7 @@ class Lock:
     token: int
     """Higher for every later holder. A resource that remembers it can refuse an earlier one."""
 
-    def __init__(self, ctx: "Context", name: str) -> None:
+    def __init__(self, ctx: Context, name: str) -> None:
         self._ctx = ctx
         self.name = name
 

@@ -5,7 +5,7 @@ import inspect
 import os
 import time
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import msgspec
 
@@ -22,10 +22,8 @@ from heeler.actors.task_state import TaskState
 from heeler.actors.ticket import Unavailable
 from heeler.supervisors.scope import Leftover
 from heeler.supervisors.timing import Alarm, Clock, heeding_cancel, resolve, wait_until, wake
-
-if TYPE_CHECKING:
-    from heeler.actors.dispatch import Dispatcher
-    from heeler.actors.station import Station
+lazy from heeler.actors.dispatch import Dispatcher
+lazy from heeler.actors.station import Station
 
 PARK_AFTER = 4
 """Deaths of the host in a row during one call. The last try before that is made alone."""
@@ -43,7 +41,7 @@ class Job(msgspec.Struct, eq=False):
     state: TaskState
     limits: Limits
     budget: Budget
-    stations: Mapping[str, "Station"]
+    stations: Mapping[str, Station]
     facilities: Facilities
     loop: asyncio.AbstractEventLoop
     clock: Clock
@@ -58,7 +56,7 @@ class Job(msgspec.Struct, eq=False):
     """The earlier turns of its session."""
     premises: Premises | None = None
     leftovers: tuple[tuple[Leftover, Residue], ...] = ()
-    owed_hooks: tuple[tuple["Station", CallRecord], ...] = ()
+    owed_hooks: tuple[tuple[Station, CallRecord], ...] = ()
     cancelled_calls: tuple[str, ...] = ()
 
     stopping: Ending | None = None
@@ -74,7 +72,7 @@ class Job(msgspec.Struct, eq=False):
 
     on_interrupt: Tell | None = None
     """Reaches whoever runs the task now, as the next two do."""
-    tries: "Dispatcher | None" = None
+    tries: Dispatcher | None = None
     cutoff: Alarm | None = None
     quiet: asyncio.Future[None] | None = None
     """For a parent, which waits until this task's calls have stopped."""
@@ -93,7 +91,7 @@ class Job(msgspec.Struct, eq=False):
         cls,
         log: TaskLog,
         limits: Limits,
-        stations: Mapping[str, "Station"],
+        stations: Mapping[str, Station],
         facilities: Facilities,
     ) -> Self:
         state, clock, now = log.state, facilities.timers.clock, facilities.now
@@ -197,7 +195,7 @@ class Job(msgspec.Struct, eq=False):
         """Whether a call is on its last chance, and so has to hold `Facilities.trial`."""
         return self.state.strikes.get(name, 0) >= PARK_AFTER - 1
 
-    def station_of(self, tried: CallStarted) -> "Station | None":
+    def station_of(self, tried: CallStarted) -> Station | None:
         """None if the tool has gone since, or has another effect."""
         own = self.stations.get(tried.instead_of or tried.tool)
         found = own and own.find(tried.tool)

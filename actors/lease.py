@@ -10,6 +10,7 @@ from math import inf
 from pathlib import Path
 
 import msgspec
+lazy import psutil
 
 from heeler.actors.errors import JournalError
 from heeler.actors.journal import Journal
@@ -98,8 +99,6 @@ def is_gone(owner: Owner, now: float) -> bool:
 def _has_died(owner: Owner) -> bool:
     if owner.pid == os.getpid():  # as after the restart of a container
         return owner.process != _process(owner.pid)
-    import psutil
-
     try:
         return psutil.Process(owner.pid).status() == psutil.STATUS_ZOMBIE
     except psutil.Error as error:

@@ -59,7 +59,7 @@ class Limits:
     def as_dict(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
-    def changed_by(self, other: "Limits") -> "Limits":
+    def changed_by(self, other: Limits) -> Limits:
         if not isinstance(other, Limits):
             raise TypeError(f"limits must be a heeler.Limits; got {other!r}.")
         return replace(self, **vars(other)["_named"])

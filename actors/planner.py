@@ -36,7 +36,7 @@ class NewPlanner(msgspec.Struct, frozen=True):
     brief: Brief
     pause: float = 0.0
 
-    def __call__(self) -> "Planner":
+    def __call__(self) -> Planner:
         return Planner(self.job, self.brief, self.pause)
 
 

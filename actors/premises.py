@@ -3,7 +3,6 @@
 import asyncio
 import os
 from collections import defaultdict
-from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -27,9 +26,7 @@ from heeler.supervisors.processes.process import Process
 from heeler.supervisors.processes.readiness import start_until_ready
 from heeler.supervisors.scope import Leftover, Scope, ScopeClosed
 from heeler.supervisors.timing import wait_until
-
-if TYPE_CHECKING:
-    from heeler.actors.job import Job
+lazy from heeler.actors.job import Job
 
 _MAX_SERVICES = 32
 _MAX_NAMES = 1_000
@@ -40,7 +37,7 @@ class Premises:
 
     __slots__ = ("_changes", "_job", "_scope", "_served_in", "_services", "_tmp", "_turns")
 
-    def __init__(self, job: "Job") -> None:
+    def __init__(self, job: Job) -> None:
         self._job = job
         self._services: dict[str, tuple[StartService, Process]] = {}
         self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)

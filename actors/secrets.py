@@ -3,15 +3,13 @@
 import logging
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import parse_qsl, quote, urlsplit
 
 import msgspec
 
 from heeler.actors.text import clean
 from heeler.actors.values import to_json
-
-T = TypeVar("T")
 
 SHORTEST = 8
 """Hiding less would garble ordinary text."""
@@ -51,16 +49,16 @@ class Secrets(logging.Filter):
     def hide(self, text: str) -> str:
         return self._pattern.sub(_HIDDEN, text) if self.found_in(text) else text
 
-    def hide_within(self, data: T) -> T:
+    def hide_within[T](self, data: T) -> T:
         """In every string of a struct or of JSON data. Nothing else is changed."""
         try:
             if not self.found_in_line(_encode(data)):  # far quicker than the walk
                 return data
-        except (TypeError, ValueError, RecursionError):
+        except TypeError, ValueError, RecursionError:
             pass
         return self._walk(data)
 
-    def _walk(self, data: T) -> T:
+    def _walk[T](self, data: T) -> T:
         found: Any = data
         if isinstance(data, str):
             found = self.hide(data)

@@ -11,12 +11,10 @@ import sys
 import types
 import typing
 from collections.abc import Iterable
-from typing import Any, TypeVar
+from typing import Any
 
 import cloudpickle
 import msgspec
-
-T = TypeVar("T")
 
 _STRUCT_OPTIONS = (
     *("frozen", "eq", "order", "array_like", "gc", "weakref", "dict", "cache_hash"),
@@ -58,7 +56,7 @@ def find_function(module: str, name: str) -> Any:
     return getattr(importlib.import_module(module), name).function
 
 
-def unchanged(value: T) -> T:
+def unchanged[T](value: T) -> T:
     return value
 
 
@@ -89,7 +87,7 @@ def _resolved(kind: type, annotations: dict[str, Any]) -> dict[str, Any]:
     """Names in annotations would be looked up in a script that the worker does not have."""
     try:
         hints = typing.get_type_hints(kind, include_extras=True)
-    except (NameError, TypeError):
+    except NameError, TypeError:
         return annotations
     return {name: hints[name] for name in annotations}
 

@@ -8,6 +8,7 @@ from hashlib import blake2b
 from typing import Any, NamedTuple, Self
 
 import msgspec
+lazy import docstring_parser
 
 from heeler.actors.arguments import canonical, invents
 from heeler.actors.context import Context
@@ -98,8 +99,6 @@ class Signature:
 
 def read_docstring(docstring: str) -> tuple[str, dict[str, str]]:
     """The description and that of each parameter, in Google, NumPy or Sphinx style."""
-    import docstring_parser
-
     parsed = docstring_parser.parse(docstring)
     described = {found.arg_name: found.description for found in parsed.params if found.description}
     return (parsed.description or "").strip(), described

@@ -18,8 +18,8 @@ class Station(msgspec.Struct, eq=False):
     pace: Pace
     circuit: Circuit
     shelf: Shelf | None
-    fallback: "Station | None"
-    companions: "dict[Role, Station]"
+    fallback: Station | None
+    companions: dict[Role, Station]
     kin: set[str]
     """Its name, and those of the tools with which it shares a chain of fallbacks."""
     withdrawn: str | None = None
@@ -38,6 +38,6 @@ class Station(msgspec.Struct, eq=False):
         for role, companion in self.companions.items():
             companion.follow(tool.companions[role])
 
-    def find(self, name: str) -> "Station | None":
+    def find(self, name: str) -> Station | None:
         """Among this and its fallbacks."""
         return self if self.tool.name == name else self.fallback and self.fallback.find(name)

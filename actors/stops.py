@@ -34,7 +34,7 @@ class Ending(msgspec.Struct, frozen=True, gc=False):
         return Failure("timeout" if self.layer == "task" else "cancelled", self.layer, self.message)
 
     @property
-    def gently(self) -> "Ending":
+    def gently(self) -> Ending:
         return msgspec.structs.replace(self, after_calls=True)
 
 

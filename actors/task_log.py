@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from msgspec.structs import force_setattr
 
@@ -14,10 +14,8 @@ from heeler.actors.stops import LEASE_LOST
 from heeler.actors.store import Entry, Heading, Needs
 from heeler.actors.task_state import NOTES, TaskState
 from heeler.supervisors.timing import wake
-
-if TYPE_CHECKING:
-    from heeler.actors.job import Job
-    from heeler.actors.journal import Journal
+lazy from heeler.actors.job import Job
+lazy from heeler.actors.journal import Journal
 
 _BYTES_PER_ENTRY = 64 * 2**20
 
@@ -62,7 +60,7 @@ class TaskLog:
         "waiters",
     )
 
-    def __init__(self, journal: "Journal", task_id: str, state: TaskState) -> None:
+    def __init__(self, journal: Journal, task_id: str, state: TaskState) -> None:
         self.task_id = task_id
         self.state, submitted = state, state.submitted
         self.loop = journal.loop
@@ -90,7 +88,7 @@ class TaskLog:
 
     @classmethod
     def continuing(
-        cls, journal: "Journal", task_id: str, stored: Sequence[Event], state: TaskState
+        cls, journal: Journal, task_id: str, stored: Sequence[Event], state: TaskState
     ) -> Self:
         """The first commit claims the task, or fails with `Superseded` if another was quicker."""
         log, last = cls(journal, task_id, state), stored[-1]

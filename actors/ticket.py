@@ -1,7 +1,7 @@
 """What a `Context` is made from: whose call it is, and the way to the runtime."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 import msgspec
 
@@ -11,9 +11,7 @@ from heeler.actors.requests import (
     StateRequest,
     StateText,
 )
-
-if TYPE_CHECKING:
-    from heeler.actors.tool import BaseTool
+lazy from heeler.actors.tool import BaseTool
 
 
 class Ticket(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -32,14 +30,14 @@ class Ticket(msgspec.Struct, frozen=True, array_like=True, gc=False):
     @classmethod
     def of(
         cls,
-        tool: "BaseTool",
+        tool: BaseTool,
         key: str,
         task_id: str,
         version: int,
         user: str | None,
         tmp: str,
         data: object = None,
-    ) -> "Ticket":
+    ) -> Ticket:
         limits = tool.connect_timeout, tool.read_timeout
         json = b"null" if data is None else msgspec.json.encode(data)
         return cls(key, task_id, version, user, tmp, *limits, tool.effect == "keyed", json)

@@ -5,7 +5,6 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import (
-    TYPE_CHECKING,
     Any,
     Literal,
     Self,
@@ -26,10 +25,9 @@ from heeler.supervisors.options import (
     nearest,
 )
 from heeler.supervisors.processes.commands import check_usage
-
-if TYPE_CHECKING:
-    from heeler.actors.function_tool import Tool
-    from heeler.actors.tries import Runner
+lazy from heeler.actors.companions import check_fallback, companion_of, limits_of_companion
+lazy from heeler.actors.function_tool import Tool
+lazy from heeler.actors.tries import Runner
 
 Effect = Literal["read", "keyed", "write", "workspace"]
 Kind = Literal["external", "internal", "local"]
@@ -96,7 +94,7 @@ class CallOptions(ToolLimits, total=False):
     faults: OwnFaults
     undo: Callable[[Any, Any], object]
     check: Callable[[Any, Any], object]
-    fallback: "BaseTool"
+    fallback: BaseTool
     stale_for: float
     cache_for: float
     default: object
@@ -118,9 +116,9 @@ class BaseTool:
     isolation_is_default = True
     pool: Pool | None = None
     package = ""
-    runner: "Runner | None" = None
+    runner: Runner | None = None
     """For a tool that is neither a function nor a command."""
-    intercept: "Callable[[Runner], Runner] | None" = None
+    intercept: Callable[[Runner], Runner] | None = None
     is_companion = False
     checks_are_final = False
     """Its check knows at once that nothing can land later."""
@@ -161,7 +159,7 @@ class BaseTool:
         self._check_options(options)
 
     @property
-    def chain(self) -> Iterator["BaseTool"]:
+    def chain(self) -> Iterator[BaseTool]:
         """This tool, its fallback, the fallback of that, and so on."""
         tool: BaseTool | None = self
         while tool is not None:
@@ -175,8 +173,6 @@ class BaseTool:
 
     def with_limits(self, limits: ToolLimits) -> Self:
         """A copy, as if it had been declared with these. Its companions follow."""
-        from heeler.actors.companions import limits_of_companion
-
         copy = object.__new__(type(self))
         vars(copy).update(vars(self))
         copy._read_limits(self._limits | limits)
@@ -233,8 +229,6 @@ class BaseTool:
 
     def _finish_declaring(self) -> None:
         """Once the signature and the place are known."""
-        from heeler.actors.companions import check_fallback, companion_of
-
         if self.fallback is not None:
             check_fallback(self, self.fallback)
         for role, function in self._functions.items():
@@ -259,6 +253,6 @@ def check_limits(name: str, limits: ToolLimits) -> None:
 def takes(function: Any, count: int) -> bool:
     try:
         inspect.signature(function).bind(*[None] * count)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return False
     return True

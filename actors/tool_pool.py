@@ -15,6 +15,7 @@ from heeler.supervisors.processes.pool import WorkerPool
 from heeler.supervisors.processes.process import ProcessEnded
 from heeler.supervisors.processes.workers import Worker
 from heeler.supervisors.scope import Scope
+lazy from heeler.actors.shipping import ship
 
 WORKER_MODULE = "heeler.actors.worker_main"
 
@@ -83,8 +84,6 @@ class ToolPool:
 def _pack(
     numbers: dict[Tool[..., Any], int], setup: Callable[[], Any] | None, open_http: object
 ) -> bytes:
-    from heeler.actors.shipping import ship
-
     shipped = {
         number: Shipped(tool, tool.signature, tool.is_async, tool.package, tool.faults)
         for tool, number in numbers.items()

@@ -124,7 +124,7 @@ class Toolbox:
                     await executors.add_child(self._children[name])
                 address = self.root["executors"][name]
                 break
-            except (LookupError, ValueError, ActorDeadError, StartFailed):
+            except LookupError, ValueError, ActorDeadError, StartFailed:
                 await asyncio.sleep(0.005)  # the supervisor is restarting, and will have this child
         keep_for = max(tool.stale_for or 0, tool.cache_for or 0)
         shelf = Shelf(keep_for) if keep_for else None

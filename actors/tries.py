@@ -35,7 +35,7 @@ def circuit_open(tool: BaseTool) -> Failure:
 class Runner(Protocol):
     """Runs a tool in its place, calling `Try.begin` just before the tool's own code starts."""
 
-    def __call__(self, this: "Try", /) -> Awaitable[Value | Failure] | None:
+    def __call__(self, this: Try, /) -> Awaitable[Value | Failure] | None:
         """Work for the try's lead task, or None after arranging for a call of `Try.complete`."""
 
 
@@ -49,7 +49,7 @@ class Site(msgspec.Struct, frozen=True):
     guard: Callable[[int], Coroutine[Any, Any, None]]
     owner: Scope
     timers: Timers
-    running: dict[str, "Try"]
+    running: dict[str, Try]
 
 
 class Try:
@@ -251,7 +251,7 @@ class Try:
                 self._doubtful = True
         except asyncio.CancelledError:
             answer = Failure("tool_error", "tool", f"{self.tool.name} was cancelled from within.")
-        except (KeyboardInterrupt, GeneratorExit):
+        except KeyboardInterrupt, GeneratorExit:
             raise
         except BaseException as error:
             self.check_on_time()

@@ -3,14 +3,12 @@
 import os
 from collections.abc import Coroutine
 from decimal import Decimal
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
 from heeler.actors.shapes import is_model
 from heeler.actors.text import clean
-
-T = TypeVar("T")
 
 MAX_VALUE = 16 * 2**20
 """Characters in one result."""
@@ -84,7 +82,7 @@ def check_depth(json: str) -> None:
         raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
 
 
-def check_finite(value: T) -> T:
+def check_finite[T](value: T) -> T:
     """Wherever text passes for a number, so does "NaN"."""
     plain = msgspec.to_builtins(value, builtin_types=[Decimal], str_keys=True, enc_hook=_as_fields)
     if not _finite(plain):

@@ -2,7 +2,7 @@
 
 import asyncio
 import traceback
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import msgspec
 
@@ -12,9 +12,7 @@ from heeler.actors.text import clean, clip, first_line, without_addresses
 from heeler.actors.values import Value, encode_value
 from heeler.supervisors.scope import Leftover
 from heeler.supervisors.timing import wake
-
-if TYPE_CHECKING:
-    from heeler.actors.secrets import Secrets
+lazy from heeler.actors.secrets import Secrets
 
 _MAX_MESSAGE = 2_000
 _MAX_TRACE = 10_000
@@ -50,13 +48,13 @@ class Verdict(msgspec.Struct, frozen=True):
     age: float = 0.0
     """Of a value that an earlier call gave."""
 
-    def with_note(self, note: str) -> "Verdict":
+    def with_note(self, note: str) -> Verdict:
         failure = self.failure
         if failure is not None:
             failure = msgspec.structs.replace(failure, message=f"{failure.message} {note}")
         return msgspec.structs.replace(self, failure=failure, note=note)
 
-    def without(self, secrets: "Secrets") -> "Verdict":
+    def without(self, secrets: Secrets) -> Verdict:
         value, failure, printed = secrets.hide_within((self.value, self.failure, self.printed))
         if self.value is not None and self.value.is_json and value != self.value:
             value = encode_value(secrets.hide_within(self.value.decode()))  # it has to stay JSON

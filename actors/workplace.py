@@ -1,13 +1,11 @@
 """What outlasts a tool's executor: its present limits, its slots, its breaker and its tries."""
 
 import asyncio
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from heeler.actors.breaker import Circuit
 from heeler.actors.tool import BaseTool
-
-if TYPE_CHECKING:
-    from heeler.actors.tries import Try
+lazy from heeler.actors.tries import Try
 
 
 class Slots(asyncio.Semaphore):

@@ -4,7 +4,6 @@ import asyncio
 import logging
 from contextlib import AsyncExitStack
 from functools import partial
-from typing import TYPE_CHECKING
 
 from heeler.actors import turns
 from heeler.actors.cache import Cache
@@ -20,14 +19,12 @@ from heeler.recovery import Recovery
 from heeler.roster import Roster
 from heeler.stores import open_store
 from heeler.tree import Tree, load_http
-
-if TYPE_CHECKING:
-    from heeler.runtime import Runtime
+lazy from heeler.runtime import Runtime
 
 logger = logging.getLogger("heeler")
 
 
-async def assemble(plan: "Runtime", stack: AsyncExitStack) -> tuple[Tree, Roster]:
+async def assemble(plan: Runtime, stack: AsyncExitStack) -> tuple[Tree, Roster]:
     agents = plan._tuning.agents
     if secrets := known_secrets(plan.secrets, agents.values(), plan.store):
         logger.addFilter(secrets)

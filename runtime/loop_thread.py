@@ -6,12 +6,10 @@ import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from heeler.runtime import Runtime
 from heeler.supervisors.timing import post, wake
-
-T = TypeVar("T")
 
 CLOSED = "This SyncRuntime has been closed."
 _FORK_PATIENCE = 30.0
@@ -43,7 +41,7 @@ class LoopThread(threading.Thread):
         else:
             self._done.set_result(None)
 
-    def wait_for(self, work: Callable[[], Awaitable[T]], *, even_if_closed: bool = False) -> T:
+    def wait_for[T](self, work: Callable[[], Awaitable[T]], *, even_if_closed: bool = False) -> T:
         if threading.current_thread() is self:
             raise RuntimeError("An async tool would block the loop that has to answer this call.")
         outcome: Future[T] = Future()
@@ -120,7 +118,7 @@ class LoopThread(threading.Thread):
             self._ready.set_result(None)
             await self._closing
 
-    def _hand_over(self, outcome: Future[T], task: asyncio.Future[T]) -> None:
+    def _hand_over[T](self, outcome: Future[T], task: asyncio.Future[T]) -> None:
         self._requests.discard(task)
         if task.cancelled():
             outcome.set_exception(RuntimeError(CLOSED))

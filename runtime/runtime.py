@@ -212,7 +212,7 @@ class Runtime:
 
     def replace(
         self, agents: Iterable[Agent] | None = None, **changes: Unpack[RuntimeOptions]
-    ) -> "Runtime":
+    ) -> Runtime:
         """A runtime that is not yet entered, with this one's options and limits but for these."""
         options: Any = {name: getattr(self, name) for name in RuntimeOptions.__annotations__}
         options |= self._given | changes

@@ -8,7 +8,7 @@ import sys
 import threading
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from functools import partial
-from typing import Any, Self, TypeVar, Unpack, cast
+from typing import Any, Self, Unpack, cast
 
 from heeler.actors.agent import Agent
 from heeler.actors.errors import JournalError
@@ -22,8 +22,6 @@ from heeler.runtime import Runtime, RuntimeOptions, SingleCallOptions, TaskOptio
 from heeler.task import Task
 from heeler.tuning import LimitChanges
 from heeler.wrapping import WrapOptions
-
-T = TypeVar("T")
 
 
 class SyncRuntime:
@@ -45,10 +43,10 @@ class SyncRuntime:
         """Run a task to its end. KeyboardInterrupt cancels the task, and waits for that."""
         return self._do(lambda runtime: runtime.run(agent, prompt, **options))
 
-    def submit(self, agent: Agent | str, prompt: str, **options: Unpack[TaskOptions]) -> "SyncTask":
+    def submit(self, agent: Agent | str, prompt: str, **options: Unpack[TaskOptions]) -> SyncTask:
         return SyncTask(self, self._do(lambda runtime: runtime.submit(agent, prompt, **options)))
 
-    def task(self, task_id: str) -> "SyncTask":
+    def task(self, task_id: str) -> SyncTask:
         return SyncTask(self, self._do(lambda runtime: runtime.task(task_id)))
 
     def tasks(self, *, limit: int = 100, **only: Unpack[Selection]) -> list[TaskSummary]:
@@ -101,7 +99,7 @@ class SyncRuntime:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _do(self, work: Callable[[Runtime], Awaitable[T]]) -> T:
+    def _do[T](self, work: Callable[[Runtime], Awaitable[T]]) -> T:
         host = self._running()
         return host.wait_for(lambda: work(host.runtime))
 
@@ -187,7 +185,7 @@ class SyncTask:
     def resolve(self, call: str | None = None, *, outcome: Finding, note: str = "") -> Result:
         return self._do(lambda task: task.resolve(call, outcome=outcome, note=note))
 
-    def _do(self, work: Callable[[Task], Awaitable[T]]) -> T:
+    def _do[T](self, work: Callable[[Task], Awaitable[T]]) -> T:
         host = self._host
         if host is not None and host.pid == os.getpid():
             return host.wait_for(lambda: work(self._task), even_if_closed=True)

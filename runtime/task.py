@@ -181,7 +181,7 @@ class Task:
                 return
         try:
             await self.cancel()
-        except (Suspended, UnknownTask):
+        except Suspended, UnknownTask:
             pass
         except JournalError:
             self._roster.journal.doubted[self.id] = True  # it is cancelled once the store is back

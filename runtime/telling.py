@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable
-from typing import TypeVar
 
 from heeler.actors.errors import Suspended, UnknownTask
 from heeler.actors.events import ApprovalAsked
@@ -17,8 +16,6 @@ from heeler.lookout import POLL
 from heeler.review import check_note
 from heeler.roster import Roster
 
-T = TypeVar("T")
-
 _LOOKS_FOR_AN_OWNER = round(8 * LOOK_EVERY / POLL)
 
 
@@ -28,7 +25,7 @@ async def stored_state(roster: Roster, task_id: str) -> TaskState:
     return TaskState.of(await read_log(roster.journal.store, task_id))
 
 
-async def tell(
+async def tell[T](
     roster: Roster, task_id: str, word: Word, heard: Callable[[TaskState], T | None]
 ) -> T:
     """Returns the first thing that `heard` finds in the stored log.

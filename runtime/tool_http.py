@@ -27,7 +27,7 @@ class ToolHttp:
             response_class=_Response,
         )
 
-    def client(self, ctx: Context, ticket: Ticket) -> "Client":
+    def client(self, ctx: Context, ticket: Ticket) -> Client:
         return Client(self._session, ctx, ticket)
 
     async def close(self) -> None:

@@ -28,6 +28,7 @@ from heeler.supervisors.processes.permit import Permit
 from heeler.supervisors.static import Supervisor
 from heeler.supervisors.supervision import SupervisionOptions
 from heeler.supervisors.timing import clock_of, on_virtual_time
+lazy from heeler.tool_http import ToolHttp
 
 logger = logging.getLogger("heeler")
 
@@ -46,8 +47,6 @@ _RESTARTS = SupervisionOptions(
 
 def open_http() -> Any:
     """A worker imports aiohttp only when a tool first wants it."""
-    from heeler.tool_http import ToolHttp
-
     return ToolHttp()
 
 
@@ -101,7 +100,7 @@ class Tree:
         )
         try:
             return self._planners.start_child(spec).tell_if_alive
-        except (ActorDeadError, Overloaded):
+        except ActorDeadError, Overloaded:
             return None
 
     def stands(self) -> bool:

@@ -99,7 +99,7 @@ class Node(msgspec.Struct, frozen=True):
     busy_for: float
     last_error: str | None
     abandoned: tuple[str, ...]
-    children: "list[Node]"
+    children: list[Node]
     more: int
 
 

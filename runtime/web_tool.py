@@ -4,9 +4,12 @@ import inspect
 import keyword
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack, get_args
+from typing import Any, TypedDict, Unpack, get_args
 
 import msgspec
+lazy import aiohttp
+lazy from aiohttp import ClientResponse
+lazy from yarl import URL
 
 from heeler.actors.context import Context
 from heeler.actors.errors import Reject, Retry
@@ -17,9 +20,6 @@ from heeler.actors.tool import CallOptions, Effect
 from heeler.mcp.settings import Endpoint
 from heeler.supervisors.options import check_choice, check_names
 from heeler.web_request import SLOT, Method, Place, UrlTemplate
-
-if TYPE_CHECKING:
-    from aiohttp import ClientResponse
 
 _REQUIRED = inspect.Parameter.empty
 
@@ -97,9 +97,6 @@ class HttpTool(Tool[..., Any]):
         }
 
     async def _send(self, ctx: Context, arguments: Mapping[str, Any]) -> object:
-        import aiohttp
-        from yarl import URL
-
         rest = self._url.fill(arguments, self._placed("query", arguments))
         has_body = any(it.get("place") == "body" for it in self._params.values())
         try:
@@ -116,7 +113,7 @@ class HttpTool(Tool[..., Any]):
             raise
         return await self._read(response)
 
-    async def _read(self, response: "ClientResponse") -> object:
+    async def _read(self, response: ClientResponse) -> object:
         status = f"HTTP {response.status}"
         if 300 <= response.status < 400:
             # A server may redirect once it has done the work, so this is no refusal.
@@ -155,8 +152,6 @@ def http_tool(
 
 
 def _if_nothing_happened(error: Exception) -> Exception | None:
-    import aiohttp
-
     if isinstance(error, aiohttp.ClientSSLError):
         return Reject("No secure connection could be made, so nothing was sent.")
     if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):

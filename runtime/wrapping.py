@@ -8,7 +8,7 @@ import asyncio
 import inspect
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Hashable
-from typing import Any, TypedDict, TypeVar
+from typing import Any, TypedDict
 from weakref import WeakValueDictionary
 
 import msgspec
@@ -21,8 +21,6 @@ from heeler.actors.task_state import TaskState
 from heeler.actors.tool import BaseTool
 from heeler.actors.values import to_json
 from heeler.supervisors.options import check_names
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 OnCancel = Callable[[CallRecord], object]
 """Gets the record that a cancelled caller never sees."""
@@ -81,7 +79,7 @@ class Wrapped:
             return_annotation=Any,
         )
 
-    def dress(self, function: F) -> F:
+    def dress[F: Callable[..., Any]](self, function: F) -> F:
         """Frameworks make their schema from these."""
         tool = self._tool
         function.__name__ = function.__qualname__ = tool.name

@@ -2,16 +2,12 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 from heeler.supervisors.address import Address, Exit
 from heeler.supervisors.scope import Scope
 from heeler.supervisors.timing import Timers
-
-if TYPE_CHECKING:
-    from heeler.supervisors.incarnation import Incarnation
-
-T = TypeVar("T")
+lazy from heeler.supervisors.incarnation import Incarnation
 
 
 class Actor:
@@ -22,7 +18,7 @@ class Actor:
     below work from `on_start` on, not in `__init__`.
     """
 
-    _life: "Incarnation"
+    _life: Incarnation
     _bounds_itself: ClassVar[bool] = False
     """True for supervisors, whose every wait is bounded by their children's limits."""
 
@@ -61,7 +57,7 @@ class Actor:
         """Fail now, as if a hook had raised. For callbacks and child tasks."""
         self._life.kill(error)
 
-    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    def spawn[T](self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Start a task that ends with this instance. If it fails, the actor fails."""
         return self._life.scope.spawn(work)
 

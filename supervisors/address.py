@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Coroutine
 from concurrent.futures import Future as ThreadFuture
 from threading import get_ident
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
@@ -12,8 +12,6 @@ from heeler.supervisors.errors import MailboxFull
 from heeler.supervisors.mailbox import Envelope, Mailbox
 from heeler.supervisors.options import nearest
 from heeler.supervisors.timing import resolve
-
-T = TypeVar("T")
 
 
 class Exit(msgspec.Struct, frozen=True):
@@ -40,7 +38,7 @@ class Address:
     def __repr__(self) -> str:
         return f"<Address {self.id!r}{'' if self.alive else ' (ended)'}>"
 
-    def __getitem__(self, child: str) -> "Address":
+    def __getitem__(self, child: str) -> Address:
         """The address of a child of the supervisor at this address."""
         children = self._children or {}
         if child not in children:
@@ -132,7 +130,7 @@ class Address:
         exited.add_done_callback(monitors.pop)
         return exited
 
-    def _on_own_loop(self, work: Coroutine[Any, Any, T]) -> ThreadFuture[T]:
+    def _on_own_loop[T](self, work: Coroutine[Any, Any, T]) -> ThreadFuture[T]:
         return asyncio.run_coroutine_threadsafe(work, self._mailbox.loop)
 
     def _announce(self, notice: Exit) -> None:

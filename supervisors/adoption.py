@@ -37,10 +37,9 @@ class _AdoptingFactory:
             or is_user_code(_creator(sys._getframe(1)), scope.package)
         ):
             # Started eagerly, it would run before it is a member, and its children would escape.
-            if self.previous is getattr(asyncio, "eager_task_factory", None):
-                task = asyncio.Task(work, loop=loop, **options)
-            else:
-                task = self._create(loop, work, options)
+            if self.previous is asyncio.eager_task_factory or options.get("eager_start"):
+                options["eager_start"] = False
+            task = self._create(loop, work, options)
             scope.adopt(task)
             return task
         return self._create(loop, work, options)

@@ -86,6 +86,6 @@ class ChildInfo(msgspec.Struct, frozen=True):
     last_error: BaseException | None
     abandoned: tuple[str, ...]
     """What earlier instances left that would not stop, and still runs."""
-    children: "tuple[ChildInfo, ...]"
+    children: tuple[ChildInfo, ...]
     more: int = 0
     """Children that are left out."""

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Sequence
 from contextvars import copy_context
 from math import inf
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from heeler.supervisors.actor import Actor
 from heeler.supervisors.errors import ActorDeadError, ActorKilled, DeadlineExceeded
@@ -14,9 +14,7 @@ from heeler.supervisors.origins import package_of
 from heeler.supervisors.scope import Leftover, Scope
 from heeler.supervisors.threads import build_actor
 from heeler.supervisors.timing import GRACE, Alarm, wake
-
-if TYPE_CHECKING:
-    from heeler.supervisors.slot import Slot
+lazy from heeler.supervisors.slot import Slot
 
 logger = logging.getLogger("heeler")
 
@@ -49,7 +47,7 @@ class Incarnation:
         "spec",
     )
 
-    def __init__(self, slot: "Slot") -> None:
+    def __init__(self, slot: Slot) -> None:
         self.spec = spec = slot.spec
         self.address = address = slot.address
         self.actor: Actor | None = None

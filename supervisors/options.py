@@ -2,12 +2,11 @@
 
 from collections.abc import Collection, Iterable
 from math import inf
+lazy from difflib import get_close_matches
 
 
 def nearest(given: object, choices: Collection[str]) -> str:
     """A sentence that suggests the closest choice, or nothing."""
-    from difflib import get_close_matches
-
     close = get_close_matches(str(given), choices, n=1)
     return f" Did you mean {close[0]!r}?" if close else ""
 

@@ -4,18 +4,16 @@ import asyncio
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, Literal, Protocol, TypeVar
+from typing import Any, Literal, Protocol
 
 import msgspec
 
 from heeler.supervisors.timing import clock_of, wait_until
 
-T = TypeVar("T")
-
 CONFIRM = 5.0
 """Seconds to wait for the kernel to take down a process that was sent SIGKILL."""
 
-_current: ContextVar["Scope | None"] = ContextVar("heeler_scope", default=None)
+_current: ContextVar[Scope | None] = ContextVar("heeler_scope", default=None)
 
 no_detaching = ""
 """Set where nothing can outlive a call, to the reason why."""
@@ -109,7 +107,7 @@ class Scope:
         """Called by the lead task, so that what it creates is adopted."""
         _current.set(self)
 
-    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    def spawn[T](self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Start a task whose failure is the failure of the scope's owner."""
         if self.closed:
             work.close()

@@ -26,7 +26,7 @@ class Slot:
     )
 
     def __init__(
-        self, spec: Child, address: Address, on_exit: Callable[["Slot", Incarnation], None]
+        self, spec: Child, address: Address, on_exit: Callable[[Slot, Incarnation], None]
     ) -> None:
         self.spec = spec
         self.address = address

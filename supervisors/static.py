@@ -26,7 +26,7 @@ class _Restart(msgspec.Struct, frozen=True):
 
 
 class _Change(msgspec.Struct, frozen=True):
-    supervisor: "Supervisor"
+    supervisor: Supervisor
     apply: Callable[[], Awaitable[None]]
 
 

@@ -85,7 +85,7 @@ class Supervision(Actor):
                 for path, since in self.subtree(slot.spec.id).busy_since(when):
                     yield f"{slot.spec.id}/{path}", since
 
-    def subtree(self, child: str) -> "Supervision":
+    def subtree(self, child: str) -> Supervision:
         """The running instance of a child that is a supervisor. A restart replaces it."""
         life = self._slot(child).life
         if life is None or not isinstance(life.actor, Supervision):

@@ -8,9 +8,7 @@ from heapq import heapify, heappop, heappush
 from itertools import count
 from math import inf
 from threading import get_ident
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 Clock = Callable[[], float]
 
@@ -54,7 +52,7 @@ def wake(waiter: asyncio.Future[None] | None) -> None:
         waiter.set_result(None)
 
 
-def resolve(future: asyncio.Future[T], value: T) -> None:
+def resolve[T](future: asyncio.Future[T], value: T) -> None:
     """Give a future its value unless its waiter has gone."""
     if not future.done():
         future.set_result(value)
@@ -77,7 +75,7 @@ async def wait_until(when: float, futures: Collection[asyncio.Future[Any]]) -> N
         await asyncio.wait(pending, timeout=None if left == inf else max(left, 0))
 
 
-async def heeding_cancel(work: Awaitable[T], limit: float) -> T:
+async def heeding_cancel[T](work: Awaitable[T], limit: float) -> T:
     """Await a user's code. If that swallows a cancellation, its caller still goes no further."""
     task = asyncio.current_task()
     before = task.cancelling() if task else 0

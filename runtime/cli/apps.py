@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from heeler.actors.agent import Agent
 from heeler.actors.observers import Observer
@@ -13,16 +13,14 @@ from heeler.cli.output import UsageError, fail, failing_in_one_line
 from heeler.cli.places import is_config, journal_named
 from heeler.runtime import Runtime
 from heeler.supervisors.options import nearest
-
-if TYPE_CHECKING:
-    from heeler.config import Config
+lazy from heeler.config import Config
 
 
 @dataclass(frozen=True)
 class App:
     declared: Runtime
     store: str | None
-    config: "Config | None" = None
+    config: Config | None = None
     is_a_runtime: bool = False
 
     def runtime(
@@ -51,8 +49,6 @@ def load_app(app: str, env: str | None, store: str | None) -> App:
         store = store or os.environ.get("HEELER_STORE")
         store = store and journal_named(store)
         if is_config(app):
-            from heeler.config import Config
-
             config = Config.load(app, env)
             return App(config.runtime(), store, config)
     try:

@@ -1,6 +1,7 @@
 """The commands, in the order of `--help`."""
 
 from typing import Annotated
+lazy from importlib.metadata import version
 
 import typer
 
@@ -15,8 +16,6 @@ app = typer.Typer(
 
 def _print_version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version  # slow to import, and no other command needs it
-
         print(f"heeler {version('heeler')}")
         raise typer.Exit
 

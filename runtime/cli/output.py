@@ -5,7 +5,7 @@ import json
 import sys
 from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager
-from typing import Annotated, Any, NoReturn, TypeVar
+from typing import Annotated, Any, NoReturn
 
 import msgspec
 import typer
@@ -17,8 +17,6 @@ from heeler.cli.render import harmless
 from heeler.desk.errors import Unavailable
 from heeler.supervisors.errors import Overloaded
 
-T = TypeVar("T")
-
 NOT_AS_HOPED, MISTAKE, TRY_LATER = 1, 2, 3
 """Exit statuses."""
 
@@ -29,7 +27,7 @@ class UsageError(Exception):
     """The command cannot be carried out as given."""
 
 
-def carry_out(work: Coroutine[Any, Any, T]) -> T:
+def carry_out[T](work: Coroutine[Any, Any, T]) -> T:
     with failing_in_one_line():
         return asyncio.run(work)
 

@@ -5,7 +5,7 @@ import os
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, asynccontextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TypeVar, cast
+from typing import Annotated, cast
 from urllib.parse import urlsplit
 
 import typer
@@ -13,11 +13,12 @@ import typer
 from heeler.cli.output import UsageError, carry_out, fail
 from heeler.cli.tokens import given_token, kept_token
 from heeler.stores import DEFAULT_STORE, open_store
-
-if TYPE_CHECKING:
-    from heeler.desk.desk import Desk
-
-T = TypeVar("T")
+lazy from heeler.config import read_store
+lazy from heeler.desk.desk import Desk
+lazy from heeler.desk.forms import Listing
+lazy from heeler.desk.reader import Reader
+lazy from heeler.desk.remote import RemoteDesk
+lazy from heeler.runtime import Runtime
 
 USUAL_CONFIG = "heeler.toml"
 
@@ -31,10 +32,10 @@ StoreOption = Annotated[
 UrlOption = Annotated[str | None, typer.Option(metavar="URL", help="A running daemon.")]
 
 
-def ask(
+def ask[T](
     store: str | None,
     url: str | None,
-    request: Callable[["Desk"], Awaitable[T]],
+    request: Callable[[Desk], Awaitable[T]],
     *,
     acts: bool = False,
 ) -> T:
@@ -48,8 +49,6 @@ def ask(
 
 
 def complete_id(context: typer.Context, incomplete: str) -> list[str]:
-    from heeler.desk.forms import Listing
-
     with suppress(typer.Exit):
         place = context.params.get("store"), context.params.get("url")
         page = ask(*place, lambda desk: desk.tasks(Listing(limit=200)))
@@ -61,9 +60,7 @@ IdArgument = Annotated[str, typer.Argument(metavar="ID", autocompletion=complete
 
 
 @asynccontextmanager
-async def daemon_at(url: str) -> AsyncIterator["Desk"]:
-    from heeler.desk.remote import RemoteDesk
-
+async def daemon_at(url: str) -> AsyncIterator[Desk]:
     parts = urlsplit(url)
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.username:
         raise UsageError("A daemon's URL is like http://127.0.0.1:8000, with no user or password.")
@@ -91,13 +88,11 @@ def is_config(name: str) -> bool:
 def journal_named(store: str) -> str:
     if not is_config(store):
         return store
-    from heeler.config import read_store
-
     return read_store(store)
 
 
 @asynccontextmanager
-async def _desk(store: str | None, url: str | None, acts: bool) -> AsyncIterator["Desk"]:
+async def _desk(store: str | None, url: str | None, acts: bool) -> AsyncIterator[Desk]:
     if not (store or url):
         store, url = os.environ.get("HEELER_STORE"), os.environ.get("HEELER_URL")
         store = None if url else store
@@ -111,13 +106,8 @@ async def _desk(store: str | None, url: str | None, acts: bool) -> AsyncIterator
     # First without a runtime, since a mistyped path must not make a new journal.
     async with aclosing(await open_store(where, create=False)) as opened:
         if not acts:
-            from heeler.desk.reader import Reader
-
             yield cast("Desk", Reader(lambda: opened))
             return
-    from heeler.desk.desk import Desk
-    from heeler.runtime import Runtime
-
     async with Runtime(store=where, slots=0) as runtime:
         yield Desk(runtime)
 

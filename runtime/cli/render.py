@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING
 
 import msgspec
 from rich.console import Console
@@ -13,9 +12,7 @@ from heeler.actors import events
 from heeler.actors.events import Event
 from heeler.actors.records import CallRecord, Residue
 from heeler.views import Approval
-
-if TYPE_CHECKING:
-    from heeler.doctor import Report
+lazy from heeler.doctor import Report
 
 # Control characters, and those that reorder the text around them.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -213,7 +210,7 @@ def residue_lines(residue: Sequence[Residue]) -> Iterator[Text]:
         yield Text.assemble(("Left behind: ", "bold red"), brief(left.message, 400) + key)
 
 
-def report_lines(report: "Report") -> Iterator[Text]:
+def report_lines(report: Report) -> Iterator[Text]:
     for found in report.findings:
         yield Text.assemble(
             (found.kind, "bold red"),

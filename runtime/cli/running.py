@@ -13,13 +13,14 @@ from heeler.cli import output, places
 from heeler.cli.places import AppArgument, EnvOption
 from heeler.desk import forms
 from heeler.history import read_history_file
+lazy from heeler.cli.demo_kill import show_kill
+lazy from heeler.cli.demo_order import show_order
+lazy from heeler.cli.foreground import place_for, run_task
+lazy from heeler.config import write_starter
 
 
 def demo() -> None:
     """Watch a hung tool be killed, and an order not be placed twice. No key is needed."""
-    from heeler.cli.demo_kill import show_kill
-    from heeler.cli.demo_order import show_order
-
     if not all(output.carry_out(part(output.console())) for part in (show_kill, show_order)):
         raise typer.Exit(output.NOT_AS_HOPED)
 
@@ -29,8 +30,6 @@ def init(
     json: output.JsonOption = False,
 ) -> None:
     """Write a config file and tools that run with no key. Nothing is overwritten."""
-    from heeler.config import write_starter
-
     with output.failing_in_one_line():
         written = list(map(str, write_starter(folder)))
     if json:
@@ -56,8 +55,6 @@ def run(
     json: output.JsonOption = False,
 ) -> None:
     """Run one task, here or on a daemon whose URL is APP. Exits with 0 only if it completed."""
-    from heeler.cli.foreground import place_for, run_task
-
     logging.basicConfig(format="heeler: %(message)s")
     try:
         earlier = read_history_file(history) if history else []

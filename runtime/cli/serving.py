@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from heeler.cli.places import AppArgument, EnvOption, StoreOption
+lazy from heeler.cli.hosting import Host
 
 PortOption = Annotated[int | None, typer.Option(min=0, max=65_535, help="0 takes a free one.")]
 HostOption = Annotated[str | None, typer.Option(help="127.0.0.1 by default.")]
@@ -26,8 +27,6 @@ def serve(
     json: JsonLogOption = False,
 ) -> None:
     """Run the daemon: the HTTP API, the dashboard and metrics. SIGHUP reloads its limits."""
-    from heeler.cli.hosting import Host
-
     daemon = Host(target, env, store, json_log=json)
     daemon.run(daemon.address(host, port), max_tasks=max_tasks, slots=slots)
 
@@ -44,8 +43,6 @@ def worker(
     json: JsonLogOption = False,
 ) -> None:
     """Run the tasks that others submit to a store. With --port it also serves the HTTP API."""
-    from heeler.cli.hosting import Host
-
     daemon = Host(target, env, store, json_log=json)
     address = None if port is None else daemon.address(host, port)
     daemon.run(address, slots=slots or daemon.usual_slots)

@@ -36,7 +36,7 @@ class Scalar:
             raise Mistake(key, f"Variables are not filled in within text. {hint}")
         try:
             return self.read(value)
-        except (ValueError, TypeError, OverflowError):
+        except ValueError, TypeError, OverflowError:
             got = f"; got {clip(repr(value), 200)}" if self.secret == "no" else ""
             hint = nearest(value, self.choices)
             raise Mistake(key, f"Expected {self.expected}{got}.{hint}") from None

@@ -36,7 +36,7 @@ class Variables:
             self._keep_secret(variable, text)
         try:
             return shape.read(shape.from_text(variable.prefix + text + variable.suffix))
-        except (ValueError, TypeError, OverflowError):
+        except ValueError, TypeError, OverflowError:
             message = f"The environment variable {name!r} must hold {shape.expected}."
             raise Mistake(key, message) from None
 

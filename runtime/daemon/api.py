@@ -26,6 +26,7 @@ from heeler.desk.routes import ROUTES, Route
 from heeler.runtime import Runtime
 from heeler.supervisors.options import check_count
 from heeler.views import Reloaded
+lazy from heeler.daemon.openapi import describe
 
 Handler = Callable[[Request], Awaitable[ASGIApp]]
 
@@ -178,8 +179,6 @@ class Api:
         return Response(body, media_type=kind)
 
     async def _describe(self, request: Request) -> ASGIApp:
-        from heeler.daemon.openapi import describe
-
         return _json(describe(list(self._runtime.agents), request.scope.get("root_path", "")))
 
     async def _dashboard(self, request: Request) -> ASGIApp:

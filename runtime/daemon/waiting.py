@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, Coroutine, Iterator
 from contextlib import aclosing, contextmanager, suppress
-from typing import Any, TypeVar
+from typing import Any
 
 from starlette.types import Receive, Scope, Send
 
@@ -11,8 +11,6 @@ from heeler.actors.errors import JournalError, Suspended, UnknownTask
 from heeler.actors.events import Event
 from heeler.actors.values import to_json
 from heeler.supervisors.errors import Overloaded
-
-T = TypeVar("T")
 
 KEEP_ALIVE = 15.0
 
@@ -35,7 +33,7 @@ class Waits:
         finally:
             self.open -= 1
 
-    async def attend(self, work: Coroutine[Any, Any, T], receive: Receive) -> T | None:
+    async def attend[T](self, work: Coroutine[Any, Any, T], receive: Receive) -> T | None:
         """Cancels the work, and gives None, if the client leaves or `end_all` is called."""
         working, watch = asyncio.Task(work), asyncio.Task(_until_client_leaves(receive))
         watch.add_done_callback(lambda _: working.cancel())

@@ -62,7 +62,7 @@ class Desk(Reader):
         """False if the runtime or its store goes first. Cancelling this cancels a new task."""
         try:
             await see_out(task)
-        except (Suspended, JournalError):
+        except Suspended, JournalError:
             return False
         return True
 

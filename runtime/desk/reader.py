@@ -13,6 +13,7 @@ from heeler.desk import forms
 from heeler.desk.errors import Conflict
 from heeler.doctor import Report, examine
 from heeler.views import Approval, ApprovalPage, TaskPage, TaskView, TreeView
+lazy from heeler import survey
 
 EventsAfter = Callable[[int], Awaitable[list[Event]]]
 
@@ -69,8 +70,6 @@ class Reader:
 
     async def tree(self) -> TreeView:
         """Get the supervision tree, and the runtimes that share its store."""
-        from heeler import survey  # which brings in most of a runtime
-
         peers = await survey.peers(store := self._store())
         queued = await store.queued(None, _MOST_COUNTED) if isinstance(store, SharedStore) else 0
         return TreeView(None, None, sum(peer.tasks for peer in peers), None, peers, queued)

@@ -1,7 +1,6 @@
 """Makes one try of an MCP tool, and says what its failure means."""
 
 from functools import partial
-from typing import TYPE_CHECKING
 
 import mcp
 import msgspec
@@ -18,9 +17,7 @@ from heeler.mcp.content import text_of, value_of
 from heeler.mcp.exchange import CURRENT, Exchange, Wire
 from heeler.mcp.link import Link, Session
 from heeler.mcp.settings import Program
-
-if TYPE_CHECKING:
-    from heeler.mcp.server import MCPServer
+lazy from heeler.mcp.server import MCPServer
 
 KEY = "heeler/idempotency-key"
 """Where a `keyed` tool finds its key, in the request's `_meta`."""
@@ -35,7 +32,7 @@ _DOWN = Failure("unavailable", "server", "The MCP server is down.", fault=True, 
 class Caller:
     """The runner of one tool."""
 
-    def __init__(self, server: "MCPServer", link: Link, name: str) -> None:
+    def __init__(self, server: MCPServer, link: Link, name: str) -> None:
         self._server = server
         self._link = link
         self._name = name

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from itertools import count
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import mcp
 from mcp import types
@@ -26,9 +26,7 @@ from heeler.supervisors.child import Child
 from heeler.supervisors.errors import ActorDeadError
 from heeler.supervisors.static import Supervisor
 from heeler.supervisors.supervision import SupervisionOptions
-
-if TYPE_CHECKING:
-    from heeler.mcp.server import MCPServer
+lazy from heeler.mcp.server import MCPServer
 
 PROBE_LIMIT = 5.0
 """Seconds for a server to show that it still answers."""
@@ -41,7 +39,7 @@ _RESTARTS = SupervisionOptions(max_restarts=sys.maxsize, backoff=0.05, max_backo
 
 @asynccontextmanager
 async def supervised(
-    server: "MCPServer", root: Supervisor
+    server: MCPServer, root: Supervisor
 ) -> AsyncIterator[tuple[Link, list[types.Tool]]]:
     """Keep a server connected. Raises `MCPError` if its first start fails."""
     link = Link()
@@ -63,7 +61,7 @@ async def supervised(
 class Connection(Actor):
     """Fails when its session is lost. It connects in a task, so as to hold up no supervisor."""
 
-    def __init__(self, server: "MCPServer", link: Link, keeper: Address) -> None:
+    def __init__(self, server: MCPServer, link: Link, keeper: Address) -> None:
         self._server = server
         self._link = link
         self._keeper = keeper
@@ -160,7 +158,7 @@ class Connection(Actor):
             return None if self._link.busy else f"did not answer for {PROBE_LIMIT:g} s"
         except ConnectionClosedError:
             return "could not be reached"
-        except (mcp.MCPError, ValueError):
+        except mcp.MCPError, ValueError:
             # Any answer will do, unless it refuses the session. Overload spares running calls.
             spared = exchange.status == 429 or (
                 is_fault_status(exchange.status) and self._link.busy

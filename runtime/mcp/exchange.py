@@ -10,7 +10,7 @@ from mcp.client._transport import TransportStreams
 
 from heeler.supervisors.scope import Scope
 
-CURRENT: ContextVar["Exchange | None"] = ContextVar("heeler_mcp_exchange", default=None)
+CURRENT: ContextVar[Exchange | None] = ContextVar("heeler_mcp_exchange", default=None)
 """The SDK keeps request ids to itself, so this is how a wire knows whose request it is sending."""
 
 
@@ -19,7 +19,7 @@ class Exchange:
 
     kind: Literal["process"] = "process"
 
-    def __init__(self, wire: "Wire", on_lost: Callable[[], object] = lambda: None) -> None:
+    def __init__(self, wire: Wire, on_lost: Callable[[], object] = lambda: None) -> None:
         self._wire = wire
         self.on_lost = on_lost
         """Called if the server dies with this request unanswered."""

@@ -151,5 +151,5 @@ class _Outbox:
     async def _send_if_open(self, item: SessionMessage) -> None:
         try:
             await self._stream.send(item)
-        except (anyio.BrokenResourceError, anyio.ClosedResourceError):
+        except anyio.BrokenResourceError, anyio.ClosedResourceError:
             pass

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from importlib import import_module
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Unpack
+from typing import Unpack
 from urllib.parse import urlsplit
 
 from heeler.actors.agent import ToolSource
@@ -16,9 +16,9 @@ from heeler.actors.values import MAX_VALUE
 from heeler.mcp.settings import Endpoint, Program, Selection
 from heeler.supervisors.options import check_count, check_names, check_seconds, nearest
 from heeler.supervisors.processes.commands import PathLike
-
-if TYPE_CHECKING:
-    from heeler.supervisors.static import Supervisor
+lazy from heeler.mcp.connection import supervised
+lazy from heeler.mcp.tools import make_tools
+lazy from heeler.supervisors.static import Supervisor
 
 _NEEDS_EXTRA = "MCPServer needs version 2 of the MCP SDK: pip install 'heeler[mcp]'"
 
@@ -113,15 +113,12 @@ class MCPServer(ToolSource):
         return offered[name]
 
     @asynccontextmanager
-    async def connect(self, root: "Supervisor") -> AsyncIterator[Sequence[BaseTool]]:
+    async def connect(self, root: Supervisor) -> AsyncIterator[Sequence[BaseTool]]:
         try:
             # The SDK takes about a second to load, which would hold up the host's loop.
             await asyncio.to_thread(import_module, "heeler.mcp.connection")
         except ImportError as error:
             raise ImportError(f"{_NEEDS_EXTRA} ({error})") from error
-        from heeler.mcp.connection import supervised
-        from heeler.mcp.tools import make_tools
-
         async with supervised(self, root) as (link, listed):
             offered = make_tools(self, link, listed)
             self._connected.append(offered)

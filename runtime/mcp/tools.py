@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from hashlib import blake2b
 from itertools import islice
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import jsonschema
 import msgspec
@@ -22,9 +22,7 @@ from heeler.mcp.calls import Caller
 from heeler.mcp.link import Link
 from heeler.mcp.settings import Program, Selection
 from heeler.supervisors.options import nearest
-
-if TYPE_CHECKING:
-    from heeler.mcp.server import MCPServer
+lazy from heeler.mcp.server import MCPServer
 
 _MAX_NAME = 64
 _MAX_DESCRIPTION = 10_000
@@ -49,7 +47,7 @@ class _Listed(Signature):
 
 
 class MCPTool(BaseTool):
-    def __init__(self, server: "MCPServer", link: Link, listed: types.Tool, name: str) -> None:
+    def __init__(self, server: MCPServer, link: Link, listed: types.Tool, name: str) -> None:
         effect = _effect_of(listed, server.selection)
         options: CallOptions = {
             "description": clip(clean(listed.description or listed.title or ""), _MAX_DESCRIPTION),
@@ -99,9 +97,7 @@ class MCPTool(BaseTool):
         return self._defaults | arguments
 
 
-def make_tools(
-    server: "MCPServer", link: Link, listed: Sequence[types.Tool]
-) -> dict[str, BaseTool]:
+def make_tools(server: MCPServer, link: Link, listed: Sequence[types.Tool]) -> dict[str, BaseTool]:
     """By the server's own names."""
     selection, by_name = server.selection, {tool.name: tool for tool in listed}
     named = {"tools": selection.picked or (), "effects": selection.effects}

@@ -136,5 +136,5 @@ class MessagesDraft(Draft):
         elif part.pieces:
             try:
                 part.fields["input"] = decode_object("".join(part.pieces))
-            except (ValueError, RecursionError):
+            except ValueError, RecursionError:
                 pass  # cut off, and the stop reason says so

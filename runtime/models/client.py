@@ -14,6 +14,7 @@ from heeler.actors.model import Reply, Request, Respond
 from heeler.models.draft import Stream
 from heeler.models.endpoint import Endpoint
 from heeler.models.transcript import Transcript, Transcripts
+lazy from heeler.models.transport import Transport
 
 
 class Provider(msgspec.Struct, frozen=True):
@@ -71,9 +72,6 @@ class Client(ABC):
 
     @asynccontextmanager
     async def connect(self) -> AsyncIterator[Respond]:
-        # Not at the top: workers import the user's module, and have no use for aiohttp.
-        from heeler.models.transport import Transport
-
         if self._lacks_key:
             raise ValueError(
                 f"{self!r} has no key. Set {self._key_variable}, or pass api_key= or "

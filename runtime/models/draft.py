@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
-from typing import ClassVar, TypeVar
+from typing import ClassVar
 
 import msgspec
 
@@ -22,10 +22,8 @@ _LONGEST_REASON = 64
 _OVERFLOW = ("model_context_window_exceeded", "context_length_exceeded", "model_length")
 _LENGTH = ("max_tokens", "max_output_tokens")
 
-T = TypeVar("T")
 
-
-def decode_event(decoder: msgspec.json.Decoder[T], data: bytes) -> T:
+def decode_event[T](decoder: msgspec.json.Decoder[T], data: bytes) -> T:
     try:
         return decoder.decode(data)
     except (ValueError, RecursionError) as error:

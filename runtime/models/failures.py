@@ -48,7 +48,7 @@ def from_status(
     report: object = body
     try:
         report = msgspec.json.decode(body)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         pass
     if isinstance(report, dict):
         report = report.get("error") or report

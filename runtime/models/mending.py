@@ -83,6 +83,6 @@ def _sendable(arguments: str) -> str:
     try:
         decode_object(arguments)
         check_depth(arguments)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return "{}"
     return arguments

@@ -67,7 +67,7 @@ class Origin:
             return None
         try:
             layout = _decode_layout(message.native.json)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             return None
         calls = sum(part.kind == "call" for part in layout.parts)
         fits = calls == len(message.tool_calls) and layout.origin == self._digest(message.content)

@@ -123,7 +123,7 @@ async def _read_events(content: aiohttp.StreamReader, on_event: Callable[[bytes]
         try:
             async with asyncio.timeout(0.05):
                 await content.wait_eof()
-        except (TimeoutError, aiohttp.ClientError):
+        except TimeoutError, aiohttp.ClientError:
             pass
 
 

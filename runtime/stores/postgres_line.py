@@ -6,7 +6,7 @@ import socket
 import time
 from collections.abc import Awaitable, Sequence
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
@@ -14,7 +14,6 @@ from psycopg.conninfo import conninfo_to_dict
 from heeler.actors.errors import JournalError
 from heeler.actors.text import first_line
 
-T = TypeVar("T")
 Connection = psycopg.AsyncConnection[tuple[Any, ...]]
 
 PATIENCE = 30.0
@@ -148,7 +147,7 @@ class Line:
             await connection.close()
 
 
-async def bounded(connection: Connection, work: Awaitable[T], seconds: float) -> T:
+async def bounded[T](connection: Connection, work: Awaitable[T], seconds: float) -> T:
     alarm = asyncio.get_running_loop().call_later(seconds, _cut, connection)
     try:
         return await work

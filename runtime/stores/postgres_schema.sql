@@ -100,8 +100,8 @@ BEGIN
         FROM procrastinate_jobs WHERE id = job AND status IN ('todo', 'doing');
         RETURN NULL;
     ELSIF e.needs = 'adoption' AND job IS NULL THEN
-        RETURN (procrastinate_defer_jobs_v1(ARRAY[
-            (e.queue, 'heeler.task', 0, NULL, NULL, args, NULL)::procrastinate_job_to_defer_v1
+        RETURN (procrastinate_defer_jobs_v2(ARRAY[
+            (e.queue, 'heeler.task', 0, NULL, NULL, args, NULL, NULL)::procrastinate_job_to_defer_v2
         ]))[1];
     ELSIF e.needs = 'adoption' THEN
         PERFORM requeue(job, NULL);

@@ -4,6 +4,8 @@ import re
 from importlib.metadata import version
 from importlib.resources import files
 
+lazy from procrastinate.schema import SchemaManager
+
 from heeler.actors.errors import JournalError
 from heeler.stores.postgres_line import Line, Server
 from heeler.stores.sqlite_schema import FORMAT
@@ -58,8 +60,6 @@ async def prepare(line: Line, server: Server, create: bool) -> None:
 
 
 def _installation() -> str:
-    from procrastinate.schema import SchemaManager
-
     return _INSTALL.format(
         procrastinate=SchemaManager.get_schema(),
         journal=files("heeler.stores").joinpath("postgres_schema.sql").read_text("utf-8"),

@@ -3,17 +3,13 @@
 import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Generic, TypeVar
 
 from heeler.supervisors.timing import resolve
-
-Question = TypeVar("Question")
-Answer = TypeVar("Answer")
 
 _AT_ONCE = 200
 
 
-class Together(Generic[Question, Answer]):
+class Together[Question, Answer]:
     def __init__(self, ask_all: Callable[[list[Question]], Awaitable[Sequence[Answer]]]) -> None:
         self._ask_all = ask_all
         self._waiting: deque[tuple[Question, asyncio.Future[Answer]]] = deque()

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from prometheus_client import (
     CONTENT_TYPE_LATEST,
@@ -19,9 +18,7 @@ from heeler.actors.events import TaskSubmitted
 from heeler.actors.observers import Follower, Observer
 from heeler.telemetry.counting import Counting, Counts
 from heeler.telemetry.series import Counter, Gauge
-
-if TYPE_CHECKING:
-    from heeler.runtime import Runtime
+lazy from heeler.runtime import Runtime
 
 _PARTS = 16
 """More than the root supervisor has, and far fewer than there may be planners."""
@@ -48,7 +45,7 @@ class Metrics(Observer, Collector):
     def follow(self, task_id: str, submitted: TaskSubmitted) -> Follower:
         return Counting(self._counts, submitted)
 
-    def watch(self, runtime: "Runtime") -> None:
+    def watch(self, runtime: Runtime) -> None:
         """Add the state of its tools, models and tree to scrapes that are made on its loop."""
         self._runtime = runtime
 
@@ -66,7 +63,7 @@ class Metrics(Observer, Collector):
     describe = collect  # so that a registry refuses a second `Metrics`
 
 
-def _state_of(runtime: "Runtime") -> tuple[Counter, ...]:
+def _state_of(runtime: Runtime) -> tuple[Counter, ...]:
     try:
         root, workforce = runtime.tree, runtime.workforce()
     except RuntimeError:  # it is not running, or not on this thread

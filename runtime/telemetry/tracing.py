@@ -49,7 +49,7 @@ class _Traced(Follower):
     stored separately, so the child's may be seen first."""
 
     def __init__(
-        self, tasks: "dict[str, _Traced]", task_id: str, spans: Spans, parent: "_Traced | None"
+        self, tasks: dict[str, _Traced], task_id: str, spans: Spans, parent: _Traced | None
     ) -> None:
         self.spans, self._tasks, self._id = spans, tasks, task_id
         self._children: dict[str, list[_Traced]] = {}

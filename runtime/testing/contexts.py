@@ -10,6 +10,8 @@ from typing import Any
 from heeler.actors.context import Context
 from heeler.actors.function_tool import tool
 from heeler.actors.tool import Effect
+lazy from heeler.runtime import Runtime
+lazy from heeler.sync import SyncRuntime
 
 
 class context:
@@ -31,8 +33,6 @@ class context:
         self._whose: dict[str, Any] = {"user": user, "data": data}
 
     async def __aenter__(self) -> Context:
-        from heeler.runtime import Runtime
-
         lent: asyncio.Future[Context] = asyncio.Future()
         over = asyncio.Event()
 
@@ -54,8 +54,6 @@ class context:
         await self._async_stack.aclose()
 
     def __enter__(self) -> Context:
-        from heeler.sync import SyncRuntime
-
         lent: Future[Context] = Future()
         over = threading.Event()
 

@@ -5,18 +5,13 @@ import copy
 from collections import deque
 from collections.abc import Awaitable
 from enum import Enum
-from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 
 from heeler.actors.tool import BaseTool
 from heeler.actors.verdict import Awaited, Failure, Verdict, failure_from
-
-if TYPE_CHECKING:
-    from heeler.actors.tries import Runner, Try
-    from heeler.actors.values import Value
-
-T = TypeVar("T", bound=BaseTool)
+lazy from heeler.actors.tries import Runner, Try
+lazy from heeler.actors.values import Value
 
 
 class Mishap(Enum):
@@ -27,7 +22,7 @@ class Mishap(Enum):
 HANG, LOST_REPLY = Mishap.HANG, Mishap.LOST_REPLY
 
 
-def with_faults(tool: T, *faults: BaseException | Mishap | None) -> T:
+def with_faults[T: BaseTool](tool: T, *faults: BaseException | Mishap | None) -> T:
     """A copy of a tool that meets one of these in each try, and then works.
 
     An exception is raised in place of running the tool. None lets a try through.
@@ -36,8 +31,8 @@ def with_faults(tool: T, *faults: BaseException | Mishap | None) -> T:
         if not isinstance(fault, BaseException | Mishap | None):
             raise TypeError(f"A fault is an exception, HANG, LOST_REPLY or None; got {fault!r}.")
 
-    def intercept(runner: "Runner") -> "Runner":
-        def run(this: "Try") -> "Awaitable[Value | Failure] | None":
+    def intercept(runner: Runner) -> Runner:
+        def run(this: Try) -> Awaitable[Value | Failure] | None:
             fault = left.popleft() if left else None
             if fault is LOST_REPLY:
                 this.invoke = msgspec.structs.replace(this.invoke, reply=_Losing(this.invoke.reply))
@@ -50,7 +45,7 @@ def with_faults(tool: T, *faults: BaseException | Mishap | None) -> T:
     return faulty
 
 
-async def _suffer(this: "Try", fault: object) -> Failure:
+async def _suffer(this: Try, fault: object) -> Failure:
     this.begin()
     if isinstance(fault, BaseException):
         return failure_from(fault, this.tool.faults)

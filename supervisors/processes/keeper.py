@@ -145,7 +145,7 @@ class KeeperLink:
             async with asyncio.timeout(seconds):
                 await self._request(PING)
                 await asyncio.wait([self._pong])
-        except (TimeoutError, KeeperLost):
+        except TimeoutError, KeeperLost:
             pass  # if it is our own loop that was held up, the answer has just been read
         return self._pong.done()
 

@@ -23,7 +23,7 @@ class _NoInput(io.TextIOBase):
         self.read()
 
     @property
-    def buffer(self) -> "_NoInput":
+    def buffer(self) -> _NoInput:
         return self
 
 

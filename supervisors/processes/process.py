@@ -19,7 +19,7 @@ _LAST_WORDS = 1_000
 class ProcessEnded(ChildProcessError):
     """A process ended while it was needed."""
 
-    def __init__(self, process: "Process", before: str = "") -> None:
+    def __init__(self, process: Process, before: str = "") -> None:
         self.ended = process.ended.result()
         self.what = f"{process.name} {self.ended}{before if process.pid else ''}."
         printed = process.stderr.text()[-_LAST_WORDS:].strip()

@@ -53,7 +53,7 @@ class Session:
             if process.status() != psutil.STATUS_ZOMBIE or process.pid == self.leader:
                 return True
             os.waitpid(process.pid, os.WNOHANG)  # orphans are ours to reap if we are PID 1
-        except (psutil.Error, ChildProcessError):
+        except psutil.Error, ChildProcessError:
             pass
         return False
 

@@ -4,13 +4,11 @@ import asyncio
 import signal
 from collections.abc import Callable, Coroutine
 from math import inf
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from heeler.supervisors.scope import Scope, owning_scope
 from heeler.supervisors.timing import clock_of, wait_until, wake
-
-if TYPE_CHECKING:
-    from heeler.supervisors.processes.sessions import Session
+lazy from heeler.supervisors.processes.sessions import Session
 
 _RECHECK = 1.0
 
@@ -63,9 +61,6 @@ class _Adopted:
         wake(self._stopping)
 
     async def _oversee(self, guarding: Callable[[int], Coroutine[Any, Any, None]] | None) -> None:
-        # Not at the top: actors that start no process have no need of psutil.
-        from heeler.supervisors.processes.sessions import Session
-
         try:
             transport, _ = await self.created
         except Exception:
@@ -88,7 +83,7 @@ class _Adopted:
                 guard.cancel()
             session.send(signal.SIGKILL)  # there is nobody left, unless we were cancelled
 
-    async def _outwait(self, session: "Session") -> None:
+    async def _outwait(self, session: Session) -> None:
         pause = 0.001
         while session.members():
             if self._clock() >= self._kill_at:

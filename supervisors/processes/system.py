@@ -60,7 +60,7 @@ def children(pid: int) -> list[int]:
         if not LISTS_CHILDREN:
             return [child.pid for child in psutil.Process(pid).children()]
         threads = os.listdir(f"/proc/{pid}/task")
-    except (OSError, psutil.Error):
+    except OSError, psutil.Error:
         return found
     for thread in threads:
         try:
@@ -85,7 +85,7 @@ def send(pids: Iterable[int], *signals: int) -> None:
         try:
             for number in signals:
                 os.kill(pid, number)
-        except (ProcessLookupError, PermissionError):
+        except ProcessLookupError, PermissionError:
             pass  # gone already, or setuid: then it is never confirmed dead, and gets reported
 
 

@@ -29,7 +29,7 @@ class Line:
 
 @dataclass
 class Folder:
-    inside: "list[Folder]"
+    inside: list[Folder]
 
 
 @read
@@ -38,7 +38,7 @@ async def order(
     lines: list[Line],
     speed: Speed = Speed.SLOW,
     due: date | None = None,
-    pay: "Literal['card', 'cash']" = "card",
+    pay: Literal["card", "cash"] = "card",
     tip: float = 0.0,
 ):
     """Place an order.

@@ -219,7 +219,7 @@ async def test_of_claims_or_resolves_that_race_one_wins(shared, join, needs):
     assert await accepts(stores[0], *(entry(it, by="a", needs=before) for it in ids))
     for task_id in ids:
         claims = [entry(task_id, 2, version=2, by=name, needs=needs) for name in "abc"]
-        won = await asyncio.gather(*map(accepts, stores, claims))
+        won = await asyncio.gather(*map(accepts, stores, claims, strict=True))
         assert won.count(True) == 1
         assert await stores[0].read(task_id, 1) == [claims[won.index(True)].lines]
 
@@ -316,7 +316,7 @@ async def test_a_lock_has_one_holder_and_its_tokens_rise_under_contention(shared
             holders.clear()
             await store.unlock("stock", name)
 
-    await asyncio.gather(*map(contend, stores, "abc"))
+    await asyncio.gather(*map(contend, stores, "abc", strict=True))
     assert (len(tokens), tokens) == (45, sorted({*tokens}))
 
 

@@ -186,7 +186,7 @@ class Run:
         async def attempt(host):
             try:
                 await work(host.runtime)
-            except (JournalError, Overloaded, Suspended):
+            except JournalError, Overloaded, Suspended:
                 pass
             except RuntimeError:
                 if host.serving:

@@ -29,7 +29,7 @@ class Node:
     max_restarts: int = 0
     specified: list = field(default_factory=list)
     name: str = ""
-    parent: "Node" = None
+    parent: Node = None
     children: list = field(default_factory=list)
     running: bool = False
     restarts: list = field(default_factory=list)

@@ -75,6 +75,6 @@ class ModelServer:
                     self.silent.set()
                     await asyncio.Event().wait()
                 await response.write(piece(body) if callable(piece) else piece)
-        except (asyncio.CancelledError, ConnectionError):
+        except asyncio.CancelledError, ConnectionError:
             self.hung_up.set()
         return response

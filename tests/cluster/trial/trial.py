@@ -133,7 +133,7 @@ async def trial(folder, server, tasks, *, slots=20, lease=None):
                     task = await front.submit("buyer", prompt := buyer.prompt_for(number))
                     prompts[task.id] = prompt
                     await asyncio.wait_for(task.settled(), _PATIENCE)
-                except (JournalError, TimeoutError):
+                except JournalError, TimeoutError:
                     counts["failed submits and waits"] += 1
 
         faults = Faults(shop, front, workers, proxy, server)
