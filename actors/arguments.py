@@ -7,7 +7,7 @@ secret fields do not survive. So what is run is always the JSON, with only made-
 import dataclasses
 import decimal
 import typing
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -41,7 +41,13 @@ def invents(kind: Any, seen: frozenset[int] = frozenset()) -> bool:
     if id(kind) in seen:
         return False
     fields, inner = _fields_of(kind), list(typing.get_args(kind))
-    if is_model(kind):
+    if origin := typing.get_origin(kind):
+        inner.append(origin)
+    elif isinstance(kind, typing.TypeAliasType):
+        inner.append(kind.__value__)
+    elif isinstance(kind, typing.NewType):
+        inner.append(kind.__supertype__)
+    elif is_model(kind):
         inner += [field.annotation for field in kind.model_fields.values()]
     elif fields or typing.is_typeddict(kind):
         inner += typing.get_type_hints(kind).values()
@@ -66,7 +72,7 @@ def canonical(value: Any, given: Any = None) -> Any:
             | canonical(getattr(value, "model_extra", None) or {})
             | ({"": tag} if tag else {})
         )
-    if isinstance(value, dict):
+    if isinstance(value, Mapping):
         return {str(key): canonical(item, _at(given, str(key))) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [canonical(item, _at(given, place)) for place, item in enumerate(value)]
@@ -79,7 +85,7 @@ def pinned(value: Any, given: Any) -> Any:
         return [pinned(_at(value, place), item) for place, item in enumerate(given)]
     if not isinstance(given, dict):
         return given
-    if isinstance(value, dict):
+    if isinstance(value, Mapping):
         by_text = {str(key): item for key, item in value.items()}
         return {key: pinned(by_text.get(key), item) for key, item in given.items()}
     whole = dict(given)
@@ -92,8 +98,8 @@ def pinned(value: Any, given: Any) -> Any:
 
 
 def objects_in(value: object) -> Iterator[object]:
-    if isinstance(value, dict | list | tuple):
-        for item in value.values() if isinstance(value, dict) else value:
+    if isinstance(value, Mapping | list | tuple):
+        for item in value.values() if isinstance(value, Mapping) else value:
             yield from objects_in(item)
     elif _fields_of(type(value)):
         yield value

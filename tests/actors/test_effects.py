@@ -3,6 +3,7 @@
 import asyncio
 from dataclasses import dataclass, field
 from decimal import Decimal
+from typing import NewType
 from uuid import uuid4
 
 import pytest
@@ -189,11 +190,24 @@ class Payment:
     reference: str = field(default_factory=lambda: uuid4().hex)
 
 
-async def test_a_default_that_is_made_up_is_the_same_for_every_try_repeat_and_undo():
+@dataclass
+class PaymentOf[T]:
+    cents: T
+    reference: str = field(default_factory=lambda: uuid4().hex)
+
+
+type Due = Payment
+type Perhaps[T] = T | Payment
+
+
+@pytest.mark.parametrize(
+    "kind", [Payment, PaymentOf[int], Due | None, Perhaps[int], NewType("Named", Payment)], ids=str
+)
+async def test_a_default_that_is_made_up_is_the_same_for_every_try_repeat_and_undo(kind):
     seen, undo = [], Acts()
 
     @tool(effect="keyed", undo=undo)
-    async def pay(payment: Payment):
+    async def pay(payment: kind):
         seen.append(payment)
         if len(seen) < 3:
             raise (ConnectionResetError, KeyError)[len(seen) - 1]
