@@ -26,6 +26,7 @@ async def cancel_when(ready, function):
 
 WAYS = {
     "create_task": asyncio.create_task,
+    "eager": lambda work: asyncio.create_task(work, eager_start=True),
     "ensure_future": asyncio.ensure_future,
     "loop": lambda work: asyncio.get_running_loop().create_task(work),
     "shield": asyncio.shield,
