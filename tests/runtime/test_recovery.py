@@ -5,9 +5,11 @@ import shutil
 import signal
 import time
 from collections import Counter
+from compression import zstd
 from contextlib import ExitStack
 from pathlib import Path
 
+import psycopg
 import pytest
 
 from heeler import Context, Runtime, Suspended, tool
@@ -336,11 +338,21 @@ async def test_a_journal_of_format_1_opens_whole(tmp_path):
     assert sql(path, "SELECT task_id, needs FROM unsettled") == [(ids["fails"], "person")]
 
 
-async def test_a_journal_of_format_2_opens_whole_and_its_tasks_go_on(tmp_path):
-    path = shutil.copy(Path(__file__).with_name("journals") / "format-2.db", tmp_path)
-    logs, paid = sql(path, "SELECT * FROM events"), []
+@pytest.fixture(params=["sqlite", "postgres"])
+def format_2(request, tmp_path):
+    journals = Path(__file__).with_name("journals")
+    if request.param == "sqlite":
+        return shutil.copy(journals / "format-2.db", tmp_path)
+    database = request.getfixturevalue("audited")
+    with psycopg.connect(database) as connection:
+        connection.execute(zstd.decompress((journals / "format-2.sql.zst").read_bytes()))
+    return database
+
+
+async def test_a_journal_of_format_2_opens_whole_and_its_tasks_go_on(format_2):
+    logs, paid = sql(format_2, "SELECT * FROM events"), []
     agent = payer(lambda key, euros: paid.append((key, euros)) or "paid")
-    async with Runtime([agent], store=path) as runtime:
+    async with Runtime([agent], store=format_2) as runtime:
         ended = await runtime.run(agent, "5", session="chat", key="ended")
         cut_off = await runtime.run(agent, "13", key="cut off")
         waiting = await runtime.submit(agent, "900", key="waiting")
@@ -348,5 +360,5 @@ async def test_a_journal_of_format_2_opens_whole_and_its_tasks_go_on(tmp_path):
         assert [it.output for it in (ended, cut_off, await waiting.result())] == ["5", "13", "900"]
         assert paid == [(f"{cut_off.task_id}-1", 13), (f"{waiting.id}-1", 900)]
         assert (await runtime.run(agent, "7", session="chat")).output == "5 7"
-    assert set(logs) < set(sql(path, "SELECT * FROM events"))
-    assert await findings(path) == []
+    assert set(logs) < set(sql(format_2, "SELECT * FROM events"))
+    assert await findings(format_2) == []

@@ -117,9 +117,6 @@ def test_a_fork_gets_its_own_runtime_and_both_keep_their_records(shared, tmp_pat
     assert list(stored(shared).values()) == ["completed"] * 4
 
 
-@pytest.mark.skipif(
-    (3, 12) <= sys.version_info < (3, 12, 3), reason="This Python starts no threads during exit."
-)
 def test_tasks_drain_at_exit_without_a_close(shared, tmp_path):
     code = """
         async def model(_):

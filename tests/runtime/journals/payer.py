@@ -1,4 +1,4 @@
-"""The agent of format-2.db. Run with a path, this writes such a journal, and dies in a payment."""
+"""The agent of the format-2 journals. Run with a store, it writes one, and dies in a payment."""
 
 import asyncio
 import os
