@@ -15,7 +15,7 @@ from heeler.actors.errors import Reject, Retry
 from heeler.actors.function_tool import Tool, is_async
 from heeler.actors.host_state import reliance_on_host
 from heeler.actors.records import CallRecord
-from heeler.actors.signature import Signature
+from heeler.actors.signature import Signature, signature_of
 from heeler.actors.tool import BaseTool, CallOptions, Isolation, Role, ToolLimits, takes
 from heeler.actors.values import to_json
 from heeler.supervisors.origins import package_of
@@ -158,6 +158,6 @@ def _count_parameters(tool: BaseTool, role: Role, function: Any) -> int:
 
 def _blank_result(tool: BaseTool) -> tuple[object, ...]:
     """Which of None and False is plainly a result of this tool, and not a check's "not found"."""
-    annotations = getattr(getattr(tool, "function", None), "__annotations__", {})
-    returns = annotations.get("return", "")
+    function = getattr(tool, "function", None)
+    returns = signature_of(function).return_annotation if function else ""
     return (None,) if returns in (None, "None") else (False,) if returns in (bool, "bool") else ()

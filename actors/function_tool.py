@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import sys
 from collections.abc import Callable
 from typing import (
     Any,
@@ -18,7 +17,7 @@ from heeler.supervisors.options import (
     check_choice,
 )
 from heeler.supervisors.origins import package_of
-lazy from heeler.actors.shipping import find_function, importable, unchanged
+lazy from heeler.actors.shipping import find_function, found_by_name, unchanged
 
 _MAX_THREADS = 64
 
@@ -59,9 +58,8 @@ class Tool[**P, R](BaseTool):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """In a worker a tool is its plain function, imported by name where that works."""
-        module, name = self.__module__, getattr(self, "__qualname__", "")
-        if getattr(sys.modules.get(module), name, None) is self and importable(module):
-            return find_function, (module, name)
+        if found_by_name(self, name := getattr(self, "__qualname__", "")):
+            return find_function, (self.__module__, name)
         return unchanged, (self.function,)
 
     def spec(self) -> ToolSpec:

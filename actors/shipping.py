@@ -5,12 +5,13 @@ so the script never runs twice and needs no `__main__` guard.
 """
 
 import importlib
-import inspect
 import io
 import sys
 import types
 import typing
-from collections.abc import Iterable
+from annotationlib import Format, ForwardRef, get_annotations
+from collections.abc import Iterable, Iterator
+from functools import reduce
 from typing import Any
 
 import cloudpickle
@@ -52,6 +53,10 @@ def importable(module: str) -> bool:
     return False
 
 
+def found_by_name(it: object, name: str) -> bool:
+    return getattr(sys.modules.get(it.__module__), name, None) is it and importable(it.__module__)
+
+
 def find_function(module: str, name: str) -> Any:
     return getattr(importlib.import_module(module), name).function
 
@@ -61,15 +66,37 @@ def unchanged[T](value: T) -> T:
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Makes the classes that travel by value usable as a tool's types on arrival."""
+    """Carries by value what cloudpickle cannot, and keeps classes usable as a tool's types."""
 
     def reducer_override(self, obj: Any) -> Any:
+        match obj:
+            case ForwardRef():  # it holds on to all of its module
+                return ForwardRef, (obj.__forward_arg__,)
+            case typing.TypeAliasType() if not found_by_name(obj, obj.__name__):
+                return _build_alias, (obj.__name__, obj.__value__, obj.__type_params__)
+            case sentinel() if not found_by_name(obj, obj.__name__):
+                return sentinel, (obj.__name__,)
+            case types.FunctionType():
+                return self._reduce_function(obj)
+            case type():
+                return self._reduce_class(obj)
+        return NotImplemented
+
+    def _reduce_function(self, function: types.FunctionType) -> Any:
+        if not found_by_name(function, function.__qualname__):
+            _load_lazy_imports(function)
+        try:
+            return super().reducer_override(function)
+        except NameError:  # an annotation names what is imported only for type checkers
+            return super().reducer_override(_annotated_with_text(function))
+
+    def _reduce_class(self, obj: type) -> Any:
         reduced = super().reducer_override(obj)
-        if not isinstance(obj, type) or reduced is NotImplemented or len(reduced) < 3:
+        if reduced is NotImplemented or len(reduced) < 3:
             return reduced
         build, arguments, (attributes, slots), *rest = reduced
         attributes = {name: it for name, it in attributes.items() if name != "__msgspec_cache__"}
-        if own := inspect.get_annotations(obj):
+        if own := get_annotations(obj, format=Format.FORWARDREF):
             attributes["__annotations__"] = _resolved(obj, own)
         if issubclass(obj, msgspec.Struct):
             build, arguments = _build_struct, _describe_struct(obj)
@@ -83,6 +110,44 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return build, arguments, (attributes, slots), *rest
 
 
+def _build_alias(name: str, value: object, parameters: tuple[Any, ...]) -> object:
+    build: Any = typing.TypeAliasType
+    return build(name, value, type_params=parameters)
+
+
+def _load_lazy_imports(function: types.FunctionType) -> None:
+    """As running it would. cloudpickle sends only the modules and submodules that are loaded."""
+    used, names = set(_names_in(function.__code__)), function.__globals__
+    for name in used:
+        if isinstance(lazy := names.get(name), types.LazyImportType):
+            names[name] = lazy.resolve()
+    for module in tuple(sys.lazy_modules):
+        package, *below = module.split(".")
+        if package in names and used >= {package, *below}:
+            reduce(lambda it, name: getattr(it, name, None), below, names[package])
+
+
+def _names_in(code: types.CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for inner in code.co_consts:
+        if isinstance(inner, types.CodeType):
+            yield from _names_in(inner)
+
+
+def _annotated_with_text(function: types.FunctionType) -> types.FunctionType:
+    copy = types.FunctionType(
+        function.__code__,
+        function.__globals__,
+        argdefs=function.__defaults__,
+        closure=function.__closure__,
+        kwdefaults=function.__kwdefaults__,
+    )
+    for name in ("__module__", "__name__", "__qualname__", "__doc__", "__dict__"):
+        setattr(copy, name, getattr(function, name))
+    copy.__annotations__ = get_annotations(function, format=Format.STRING)
+    return copy
+
+
 def _resolved(kind: type, annotations: dict[str, Any]) -> dict[str, Any]:
     """Names in annotations would be looked up in a script that the worker does not have."""
     try:
@@ -94,11 +159,8 @@ def _resolved(kind: type, annotations: dict[str, Any]) -> dict[str, Any]:
 
 def _describe_struct(kind: type[msgspec.Struct]) -> tuple[Any, ...]:
     """A struct's fields are fixed when its class is made, but cloudpickle adds them afterwards."""
-    own = [
-        field
-        for field in msgspec.structs.fields(kind)
-        if field.name in inspect.get_annotations(kind)
-    ]
+    annotated = get_annotations(kind, format=Format.FORWARDREF)
+    own = [field for field in msgspec.structs.fields(kind) if field.name in annotated]
     fields = [(each.name, each.encode_name, each.default, each.default_factory) for each in own]
     options = {name: getattr(kind.__struct_config__, name) for name in _STRUCT_OPTIONS}
     options["kw_only"] = any(field.name not in kind.__match_args__ for field in own)

@@ -3,6 +3,7 @@
 import inspect
 import sys
 import typing
+from annotationlib import Format
 from collections.abc import Callable, Sequence
 from hashlib import blake2b
 from typing import Any, NamedTuple, Self
@@ -49,7 +50,7 @@ class Signature:
     def of(cls, function: Callable[..., Any]) -> Self:
         """Raises TypeError for a parameter that a model could not supply."""
         parameters, context = [], None
-        for place, found in enumerate(inspect.signature(function).parameters.values()):
+        for place, found in enumerate(signature_of(function).parameters.values()):
             kind = _resolve(found, function)
             if found.kind not in _BY_NAME:
                 raise TypeError(f"parameter {found} cannot be passed by name, as a model would")
@@ -97,6 +98,11 @@ class Signature:
         return schema
 
 
+def signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    """An annotation may name what is imported only for type checkers, or defined further down."""
+    return inspect.signature(function, annotation_format=Format.FORWARDREF)
+
+
 def read_docstring(docstring: str) -> tuple[str, dict[str, str]]:
     """The description and that of each parameter, in Google, NumPy or Sphinx style."""
     parsed = docstring_parser.parse(docstring)
@@ -112,7 +118,8 @@ def _resolve(parameter: inspect.Parameter, function: Callable[..., Any]) -> Any:
     names = getattr(inner, "__globals__", None) or vars(sys.modules[inner.__module__])
     holder = type("Holder", (), {"__annotations__": {"it": parameter.annotation}})
     try:
-        return typing.get_type_hints(holder, names, {"Context": Context}, include_extras=True)["it"]
+        kind = typing.get_type_hints(holder, names, {"Context": Context}, include_extras=True)["it"]
+        return kind.__value__ if isinstance(kind, typing.TypeAliasType) else kind
     except NameError as error:
         raise TypeError(
             f"the type of {parameter.name!r} must be defined at module level: {error}"
@@ -122,6 +129,12 @@ def _resolve(parameter: inspect.Parameter, function: Callable[..., Any]) -> Any:
 def _check_supported(name: str, kind: Any) -> None:
     try:
         schema_of(kind)
+    except NameError as error:
+        raise TypeError(f"the type of {name!r} uses one that is not defined: {error}") from None
+    except RecursionError:
+        raise TypeError(
+            f"the type of {name!r} has an alias that contains itself. Use a dataclass or a struct"
+        ) from None
     except TypeError:
         raise TypeError(
             f"parameter {name!r} has type {kind!r}, which has no JSON form. Use str, numbers, "

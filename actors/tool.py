@@ -1,6 +1,5 @@
 """What every kind of tool has: its options, their defaults, and their checks."""
 
-import inspect
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ from typing import (
 from heeler.actors.breaker import Breaker
 from heeler.actors.faults import OwnFaults
 from heeler.actors.model import ToolSpec
-from heeler.actors.signature import Signature
+from heeler.actors.signature import Signature, signature_of
 from heeler.actors.values import encode_value
 from heeler.supervisors.options import (
     check_choice,
@@ -252,7 +251,7 @@ def check_limits(name: str, limits: ToolLimits) -> None:
 
 def takes(function: Any, count: int) -> bool:
     try:
-        inspect.signature(function).bind(*[None] * count)
+        signature_of(function).bind(*[None] * count)
     except TypeError, ValueError:
         return False
     return True

@@ -158,6 +158,13 @@ def plain(): ...
 def star(*names: str): ...
 def late_context(n: int, ctx: Context): ...
 def bare_context(ctx): ...
+
+
+type Tree = list[Tree] | int
+
+
+def undefined_type(row: Row): ...  # noqa: F821
+def endless_type(tree: Tree): ...
 def odd_type(shop: Shop): ...
 def generator():
     yield
@@ -180,6 +187,8 @@ MODEL = ScriptedModel([])
         (lambda: read(late_context), "must come first"),
         (lambda: read(bare_context), "ctx: Context"),
         (lambda: read(odd_type), "'shop'.*no JSON form"),
+        (lambda: read(undefined_type), "'row'.*'Row' is not defined"),
+        (lambda: read(endless_type), "'tree'.*contains itself"),
         (lambda: read(generator), "cannot be a generator"),
         (lambda: command("c", "ls -l", effect="read"), "no shell splits it"),
         (lambda: Pool(memory=512), "in bytes"),

@@ -154,6 +154,42 @@ def test_p9_a_script_needs_no_guard_runs_once_and_its_types_travel(tmp_path, fir
     }
 
 
+DEFERRED = """
+    import dataclasses, typing
+    lazy import xml.dom.minidom
+    lazy from fractions import Fraction
+    if typing.TYPE_CHECKING:
+        from sqlite3 import Row
+
+    type Tag = typing.Literal["a", "b"]
+    type Pair[T] = tuple[T, T]
+    type Surroundings = Context
+    UNSET = sentinel("UNSET")
+
+    @dataclasses.dataclass
+    class Link:
+        tag: Tag
+        next: Link | None = None
+
+    class Parser:
+        last: Row
+
+        def parse(self, text: str, *, end: str = "/>") -> Row:
+            return [xml.dom.minidom.parseString(f"<{it}{end}").firstChild.tagName for it in text]
+
+    @tool(effect="read")
+    def work(ctx: Surroundings, link: Link, pair: Pair[int], left_out: int = UNSET) -> Row:
+        return Parser().parse(link.next.tag), str(Fraction(*pair)), left_out is UNSET
+
+    args = {"link": {"tag": "a", "next": {"tag": "b"}}, "pair": [2, 4]}
+    print(asyncio.run(call_once(work, args)).output)
+"""
+
+
+def test_p9_so_do_lazy_imports_aliases_sentinels_and_annotations_that_name_nothing_yet(tmp_path):
+    assert json.loads(output_of(tmp_path, DEFERRED)) == [["b"], "1/2", True]
+
+
 def test_p9_so_do_a_notebook_cell_and_a_module_loaded_by_path(tmp_path):
     (tmp_path / "elsewhere").mkdir()
     cell = (
