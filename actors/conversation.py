@@ -145,6 +145,8 @@ class Conversation:
     def note_result(self, event: CallEnded) -> None:
         record, exchange = event.record, self.exchange
         if exchange is _BETWEEN_STEPS:
+            if self.messages == [Message("user", "")]:  # how format 1 records a single call
+                return
             raise LookupError("No call was asked for.")
         exchange.results[record.number] = event.shown
         if event.digest:
