@@ -14,6 +14,7 @@ MAX_VALUE = 16 * 2**20
 """Characters in one result."""
 MAX_DEPTH = 100
 """Nesting in arguments and results."""
+_TOO_DEEP = f"it is nested more than {MAX_DEPTH} deep"
 _AS_BRACKETS = bytes.maketrans(b"{}", b"[]")
 _NOT_MARKS = bytes(set(range(256)) - set(b'[]{}"'))
 
@@ -56,13 +57,15 @@ def to_json(value: object) -> bytes:
         return _encode(value)
     except UnicodeEncodeError:
         return _encode(_cleaned(msgspec.to_builtins(value, enc_hook=_as_builtin)))
+    except RecursionError:
+        raise ValueError(_TOO_DEEP) from None
 
 
 def storable_json(value: object, complaint: str) -> str:
     """For data that the user gives. Raises TypeError, whose message begins with `complaint`."""
     try:
         check_depth(json := to_json(value).decode())
-    except (TypeError, ValueError, RecursionError) as error:
+    except (TypeError, ValueError) as error:
         raise TypeError(f"{complaint}: {error}.") from None
     return json
 
@@ -79,7 +82,7 @@ def check_depth(json: str) -> None:
         if len(brackets) == len(brackets := brackets.replace(b"[]", b"")):
             break
     if b"[]" in brackets or b"[" * (MAX_DEPTH + 1) in brackets:
-        raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
+        raise ValueError(_TOO_DEEP)
 
 
 def check_finite[T](value: T) -> T:

@@ -47,7 +47,7 @@ def nested(depth):
         (object, "cannot be turned into JSON"),
         (lambda: "x" * (MAX_VALUE + 1), "the limit is"),
         (lambda: nested(101), "nested more than 100"),
-        (lambda: nested(100_000), "recursion"),
+        (lambda: nested(1_000_000), "nested more than 100"),
     ],
 )
 def test_a_result_that_cannot_be_kept_says_so(make, why):

@@ -190,9 +190,6 @@ def test_a_command_that_only_reads_a_store_loads_no_runtime(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["heeler", "heeler.config", "heeler.telemetry"])
-def test_type_checkers_and_programs_see_the_same_public_names(name):
+def test_every_lazy_public_name_can_be_loaded(name):
     package = import_module(name)
-    for_checkers = Path(package.__file__).read_text().partition("else:")[0].splitlines()
-    declared = [line.split()[-1] for line in for_checkers if "from heeler." in line]
-    assert sorted(declared) == package.__all__
-    assert all(hasattr(package, it) for it in declared)
+    assert all(getattr(package, it).__name__ == it for it in package.__all__)

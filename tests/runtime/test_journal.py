@@ -244,7 +244,7 @@ async def test_e11_a_stalled_store_makes_a_task_late_and_that_is_recorded(monkey
             await asyncio.sleep(7 if entries[0].ended_at else 0)
             return [each for each in entries if not MemoryStore.append_now(self, each)]
 
-    monkeypatch.setattr("heeler.stores.memory.MemoryStore", SlowStore)
+    monkeypatch.setattr("heeler.stores.MemoryStore", SlowStore)
     agent = scripted(["done"], deadline=5)
     async with Runtime([agent], store=":memory:") as runtime:
         result = await runtime.run(agent, "go")

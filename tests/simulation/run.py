@@ -232,7 +232,7 @@ class Run:
 
         with ExitStack() as stack:
             for name, value in {
-                "heeler.stores.sqlite.SQLiteStore": SimulatedStore,
+                "heeler.stores.SQLiteStore": SimulatedStore,
                 "heeler.actors.lease.is_gone": gone,
                 "heeler.actors.steward.LOOK_EVERY": 1.5,  # idle looks would be most of the work
                 "heeler.supervisors.timing._VIRTUAL_EPOCH": EPOCH,

@@ -53,7 +53,7 @@ def test_a_damaged_stream_is_read_or_refused_alike_however_it_is_cut(stream, dat
     [
         b"",
         b"\xdd\xff\xff\xff\xff",  # an array that claims four billion items
-        b"\x93\xa6Loaded\xc0" + b"\x91" * 100_000 + b"\xc0",  # a spare field, deeply nested
+        b"\x93\xa6Loaded\xc0" + b"\x91" * 1_000_000 + b"\xc0",  # a spare field, deeply nested
     ],
     ids=["empty", "long", "deep"],
 )
