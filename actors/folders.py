@@ -1,9 +1,9 @@
 """The folders behind `ctx.tmp`: one for each attempt, named so that a later owner finds them."""
 
 import os
-import shutil
-import tempfile
 from pathlib import Path
+lazy import shutil
+lazy import tempfile
 
 from heeler.actors.task_state import TaskState
 

@@ -7,7 +7,6 @@ from typing import Any
 from heeler.actors.errors import WorkerError
 from heeler.actors.function_tool import Tool
 from heeler.actors.tool import Pool
-from heeler.actors.worker_main import Shipped
 from heeler.actors.worker_messages import FROM_WORKER, Load
 from heeler.supervisors.address import Address
 from heeler.supervisors.processes.keeper import connect
@@ -16,6 +15,7 @@ from heeler.supervisors.processes.process import ProcessEnded
 from heeler.supervisors.processes.workers import Worker
 from heeler.supervisors.scope import Scope
 lazy from heeler.actors.shipping import ship
+lazy from heeler.actors.worker_main import Shipped
 
 WORKER_MODULE = "heeler.actors.worker_main"
 

@@ -15,7 +15,6 @@ import msgspec
 from heeler.supervisors.actor import Actor
 from heeler.supervisors.address import Address
 from heeler.supervisors.errors import ActorDeadError, Overloaded
-from heeler.supervisors.processes import system
 from heeler.supervisors.processes.capture import Capture
 from heeler.supervisors.processes.frames import NO_SIGPIPE
 from heeler.supervisors.processes.orders import FORK, GUARD, PING, QUIT, REQUEST, UNGUARD, Launch
@@ -24,6 +23,7 @@ from heeler.supervisors.processes.process import Process
 from heeler.supervisors.processes.sessions import Session
 from heeler.supervisors.scope import CONFIRM
 from heeler.supervisors.timing import GRACE, clock_of, wait_until, wake
+lazy from heeler.supervisors.processes import system
 
 MAX_PROCESSES = 4096
 

@@ -4,9 +4,9 @@ A host that is frozen or cut off stops extending it, and they kill what it start
 """
 
 import mmap
-import tempfile
 from collections.abc import Callable
 from math import inf
+lazy import tempfile
 
 _SIZE = 8
 

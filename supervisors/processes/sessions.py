@@ -3,9 +3,9 @@
 import os
 from collections.abc import Iterator
 
-import psutil
+lazy import psutil
 
-from heeler.supervisors.processes import system
+lazy from heeler.supervisors.processes import system
 
 
 class Session:

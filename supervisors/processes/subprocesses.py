@@ -6,9 +6,9 @@ from collections.abc import Callable, Coroutine
 from math import inf
 from typing import Any, Literal
 
+from heeler.supervisors.processes.sessions import Session
 from heeler.supervisors.scope import Scope, owning_scope
 from heeler.supervisors.timing import clock_of, wait_until, wake
-lazy from heeler.supervisors.processes.sessions import Session
 
 _RECHECK = 1.0
 

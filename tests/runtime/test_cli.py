@@ -175,7 +175,8 @@ def test_the_demo_kills_a_real_tree_and_says_that_its_model_is_scripted(cli):
 def test_importing_heeler_loads_nothing_heavy():
     code = (
         "import sys; from heeler import *; from heeler.models import OpenAIChat; "
-        "print(*{'aiohttp', 'aiosqlite', 'cloudpickle', 'rich', 'typer'} & sys.modules.keys())"
+        "heavy = {'aiohttp', 'aiosqlite', 'cloudpickle', 'psutil', 'rich', 'tempfile', 'typer'}; "
+        "print(*heavy & sys.modules.keys())"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
 
