@@ -73,7 +73,9 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             case ForwardRef():  # it holds on to all of its module
                 return ForwardRef, (obj.__forward_arg__,)
             case typing.TypeAliasType() if not found_by_name(obj, obj.__name__):
-                return _build_alias, (obj.__name__, obj.__value__, obj.__type_params__)
+                if obj.__type_params__:
+                    return _build_alias, (obj.__name__, obj.__value__, obj.__type_params__)
+                return _blank_alias, (obj.__name__,), [obj.__value__], None, None, _fill_alias
             case sentinel() if not found_by_name(obj, obj.__name__):
                 return sentinel, (obj.__name__,)
             case types.FunctionType():
@@ -113,6 +115,17 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 def _build_alias(name: str, value: object, parameters: tuple[Any, ...]) -> object:
     build: Any = typing.TypeAliasType
     return build(name, value, type_params=parameters)
+
+
+def _blank_alias(name: str) -> object:
+    """Its value may contain it, and only the statement makes an alias that waits for its value."""
+    names: dict[str, object] = {}
+    exec(f"type {name} = __value__[0]", names)
+    return names[name]
+
+
+def _fill_alias(alias: Any, value: list[object]) -> None:
+    alias.evaluate_value.__globals__["__value__"] = value
 
 
 def _load_lazy_imports(function: types.FunctionType) -> None:

@@ -164,6 +164,7 @@ DEFERRED = """
     type Tag = typing.Literal["a", "b"]
     type Pair[T] = tuple[T, T]
     type Surroundings = Context
+    type Json = list[Json] | str
     UNSET = sentinel("UNSET")
 
     @dataclasses.dataclass
@@ -177,9 +178,12 @@ DEFERRED = """
         def parse(self, text: str, *, end: str = "/>") -> Row:
             return [xml.dom.minidom.parseString(f"<{it}{end}").firstChild.tagName for it in text]
 
+    def show(share: object) -> Json:
+        return str(share)
+
     @tool(effect="read")
     def work(ctx: Surroundings, link: Link, pair: Pair[int], left_out: int = UNSET) -> Row:
-        return Parser().parse(link.next.tag), str(Fraction(*pair)), left_out is UNSET
+        return Parser().parse(link.next.tag), show(Fraction(*pair)), left_out is UNSET
 
     args = {"link": {"tag": "a", "next": {"tag": "b"}}, "pair": [2, 4]}
     print(asyncio.run(call_once(work, args)).output)

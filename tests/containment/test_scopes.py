@@ -34,8 +34,9 @@ WAYS = {
 }
 
 
+@pytest.mark.parametrize("factory", [None, asyncio.eager_task_factory], ids=["usual", "eager"])
 @pytest.mark.parametrize("way", WAYS)
-def test_a_stray_task_and_its_children_are_cancelled_with_the_call(run, way):
+def test_a_stray_task_and_its_children_are_cancelled_with_the_call(run, way, factory):
     alive = set()
 
     async def stray(depth):
@@ -52,6 +53,7 @@ def test_a_stray_task_and_its_children_are_cancelled_with_the_call(run, way):
             WAYS[way](stray(2))
             await forever()
 
+        asyncio.get_running_loop().set_task_factory(factory)
         assert (await cancel_when(lambda: len(alive) == 3, work)).residue == []
         assert not alive
 
