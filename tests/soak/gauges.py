@@ -14,8 +14,8 @@ SLACK = {
     "processes": 2,
     "zombies": 0,
 }
-"""For warm workers, pooled connections and the allocator, which come and go, and for SQLite's
-cache of 128 statements, which takes most of a run to fill."""
+"""For warm workers and pooled connections, which come and go. The daemon's memory rises by about
+6 MiB in a run, while its objects hardly grow."""
 
 
 def sample(daemon):
