@@ -98,7 +98,7 @@ def _as_fields(value: Any) -> Any:
 
 
 def _finite(data: Any) -> bool:
-    if isinstance(data, (dict, frozendict)):
+    if isinstance(data, dict):
         return all(map(_finite, data.values()))
     if isinstance(data, (list, tuple)):
         return all(map(_finite, data))
