@@ -1,5 +1,6 @@
 """The `heeler` command, as a process."""
 
+import ast
 import json
 import signal
 import subprocess
@@ -191,6 +192,8 @@ def test_a_command_that_only_reads_a_store_loads_no_runtime(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["heeler", "heeler.config", "heeler.telemetry"])
-def test_every_lazy_public_name_can_be_loaded(name):
+def test_a_package_lists_the_names_that_it_imports_and_each_can_be_loaded(name):
     package = import_module(name)
+    nodes = ast.walk(ast.parse(Path(package.__file__).read_text()))
+    assert sorted(it.name for it in nodes if isinstance(it, ast.alias)) == sorted(package.__all__)
     assert all(getattr(package, it).__name__ == it for it in package.__all__)
